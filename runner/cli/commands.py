@@ -63,7 +63,7 @@ def dispatch(arguments: Namespace) -> int:
 
 
 def _run(call: Call) -> int:
-    from runner.cli.pasteable import Pasteable
+    from runner.cli.pasteable import AfterRun
     from runner.views.run_story import show_run
     from runner.workflows.run import RunRequest, run_matrix
     from runner.workflows.trials import PROBE_SECONDS
@@ -83,7 +83,7 @@ def _run(call: Call) -> int:
         request = replace(request, seed=arguments.seed)
     _announce_device(selection, call)
     run = run_matrix(request, call.context)
-    commands = Pasteable(arguments, run, selection.command is not None)
+    commands = AfterRun(arguments, selection.command is not None, run)
     call.show(documents.run_document(run, commands), lambda out: show_run(out, run, commands))
     return _exit_code(run, arguments.strict)
 
@@ -110,6 +110,7 @@ def _exit_code(run: "Run", strict: bool) -> int:
 
 def _bisect(call: Call) -> int:
     from runner.cli import searching
+    from runner.cli.pasteable import Pasteable
     from runner.views.bisect_document import bisection_document
     from runner.views.bisect_story import show_bisection
     from runner.workflows.bisect import bisect
@@ -120,7 +121,7 @@ def _bisect(call: Call) -> int:
     axis, workloads = searching.axis_of(arguments, selection, maker), selection.workloads()
     _announce_device(selection, call)
     result = bisect(axis, workloads, goal, setting, maker.resolve, call.context)
-    follow = searching.Follow(arguments, selection)
+    follow = Pasteable(arguments, selection.command is not None)
     call.show(bisection_document(result), lambda out: show_bisection(out, result, follow))
     if result.interrupted:
         return INTERRUPTED

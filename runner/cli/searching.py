@@ -1,19 +1,16 @@
-"""The `bisect` and `mitigate` commands: from flags to a search, and on to the next command."""
+"""The `bisect` and `mitigate` commands: from flags to a search."""
 
-import shlex
 from argparse import Namespace
 from functools import partial
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from runner.cli.parser import program
 from runner.cli.selection import Selection
 from runner.diagnosis.compatibility import can_start
 from runner.model.errors import BadInput
-from runner.model.stack import Stack, StackRequest
+from runner.model.stack import StackRequest
 from runner.model.units import parse_duration
-from runner.model.workload import Workload
 from runner.search.change import MOST_TRIALS, RAREST, Goal
 from runner.search.rates import CONFIDENCE
 from runner.stacks import values
@@ -85,38 +82,3 @@ def _package(arguments: Namespace) -> Span:
     if name.lower() in ("torch", "pytorch"):
         raise BadInput("For torch itself, give --torch OLD NEW.")
     return Span(canonicalize_name(name), str(Version(old)), str(Version(new)), is_package=True)
-
-
-class Follow:
-    """Commands that go on from a search, in the same place and with the same workload."""
-
-    def __init__(self, arguments: Namespace, selection: Selection) -> None:
-        self._arguments, self._selection = arguments, selection
-
-    def log(self, trial_id: str) -> str:
-        return f"{program()} {shlex.join(['log', trial_id[:8], *self._flags('matrix')])}"
-
-    def mitigate(self, stack: Stack, workload: Workload) -> str:
-        words = ["mitigate", stack.id, *self._flags("matrix", "timeout", "match", "seconds")]
-        words += self._flags("confidence", "rarest", "engine", "device", "gpu")
-        scripts = [
-            s
-            for s in self._arguments.script or ()
-            if workload.script and workload.script.samefile(s)
-        ]
-        is_the_command = self._selection.command and not workload.builtin and not scripts
-        words += (
-            []
-            if is_the_command
-            else ["--script", *scripts[:1]]
-            if scripts
-            else ["--workload", workload.name]
-        )
-        has_rest = self._arguments.rest and (is_the_command or not self._selection.command)
-        return (
-            f"{program()} {shlex.join(words + (['--', *self._arguments.rest] if has_rest else []))}"
-        )
-
-    def _flags(self, *names: str) -> list[str]:
-        given = ((name, getattr(self._arguments, name)) for name in names)
-        return [f"--{name}={value}" for name, value in given if value not in (None, "auto")]

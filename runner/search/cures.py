@@ -55,12 +55,13 @@ class Experiment:
         self._trial, self._goal, self._slowdown = trial, goal, slowdown
         self._order, self._doubt = random.Random(seed), 1 - goal.confidence
 
-    def run(self) -> None:
+    def run(self, reproduce: Callable[[], bool] | None = None) -> None:
+        """`reproduce` stands for the baseline's trial until that has failed once."""
         while not self.until_reproduced.failures:
             if self.until_reproduced.passes >= self._goal.passes_to_clear:
                 self.verdict = "not-reproduced"
                 return
-            self.until_reproduced += self._try(self.baseline)
+            self.until_reproduced += _tally(reproduce() if reproduce else self._trial(None))
         while self.baseline.screened.failures < _BASELINE_FAILURES:
             if self._has_dried_up(self.baseline.screened):
                 return
@@ -105,7 +106,7 @@ class Experiment:
             if arm is self.baseline:
                 raise
             arm.why_not, failed = str(reason) or "It did not take effect.", None
-        return Tally() if failed is None else Tally(int(failed), int(not failed))
+        return _tally(failed)
 
     def status(self, arm: Arm) -> Status:
         if arm is self.cure:
@@ -126,3 +127,7 @@ class Experiment:
         if self.verdict == "not-reproduced":
             return rate_ruled_out(self.until_reproduced.passes, self._goal.confidence)
         return None
+
+
+def _tally(failed: bool | None) -> Tally:
+    return Tally() if failed is None else Tally(int(failed), int(not failed))

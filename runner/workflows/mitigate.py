@@ -5,6 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from runner.diagnosis.faults import commonest
 from runner.guest.switches import VARIABLES
@@ -16,7 +17,6 @@ from runner.model.trial import Observation, TrialResult
 from runner.model.versions import numbers
 from runner.model.workload import Workload
 from runner.search.api import Untestable
-from runner.search.belief import Tally
 from runner.search.change import Goal
 from runner.search.cures import Experiment
 from runner.workflows import workarounds
@@ -67,8 +67,7 @@ def mitigate(
         result = Mitigation(stack.facts, setting, goal, lab.engine, payloads[0].workload)
         trials = _Trials(result, stack, payloads[0], lab, context)
         try:
-            trials.find_a_failing_workload(payloads)
-            result.experiment.run()
+            result.experiment.run(partial(trials.try_each, payloads))
         except (BudgetSpent, KeyboardInterrupt) as stop:
             result.interrupted = isinstance(stop, KeyboardInterrupt)
             result.stopped = str(stop) or "It was interrupted."
@@ -87,25 +86,22 @@ class _Trials:
         self._in_vain: dict[str | None, int] = defaultdict(int)
         result.experiment = Experiment(list(self._workarounds), self._try, result.goal, self._cost)
 
-    def find_a_failing_workload(self, payloads: Sequence[Payload]) -> None:
-        """Each in turn, until one fails. The experiment is then on that one."""
-        experiment, left = self._result.experiment, list(payloads)
-        while experiment.until_reproduced.passes < self._result.goal.passes_to_clear:
-            for payload in list(left):
-                self._payload, self._result.workload = payload, payload.workload
-                try:
-                    failed = self._until_it_counts()
-                except StackUnavailable as problem:
-                    left.remove(payload)
-                    if not left:
-                        raise
-                    self._emit(Event("warning", f"Left out. {problem}", payload.workload.name))
-                    continue
-                self._result.paces.clear()
-                if failed:
-                    experiment.until_reproduced += Tally(failures=1)
-                    return
-            experiment.until_reproduced += Tally(passes=1)
+    def try_each(self, left: list[Payload]) -> bool:
+        """Each workload in turn, until one fails. The experiment is then on that one."""
+        for payload in list(left):
+            self._payload, self._result.workload = payload, payload.workload
+            try:
+                failed = self._until_it_counts()
+            except StackUnavailable as problem:
+                left.remove(payload)
+                if not left:
+                    raise
+                self._emit(Event("warning", f"Left out. {problem}", payload.workload.name))
+                continue
+            self._result.paces.clear()
+            if failed:
+                return True
+        return False
 
     def _until_it_counts(self) -> bool:
         self._in_vain[None] = 0
