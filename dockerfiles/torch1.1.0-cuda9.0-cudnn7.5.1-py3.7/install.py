@@ -36,6 +36,7 @@ TOOLS = {
 # no other secret. So mirror settings, which may hold passwords, travel as JSON in these, one
 # after the other: with certificates they can be more than one variable may hold.
 SETTINGS_CARRIERS = ("FTP_PROXY", "ftp_proxy")
+CA_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO")
 DRIVER_STUB = "driver-stub"
 ATTEMPTS = 3
 
@@ -58,6 +59,7 @@ def configured_sources() -> Json:
         "find_links": pip.get("find-links", "").split(),
         "no_index": pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
         "trusted_hosts": pip.get("trusted-host", "").split(),
+        "logins": [],
         "torch_index": (os.environ.get("CUDAMATRIX_TORCH_INDEX") or TORCH_INDEX).rstrip("/"),
         "conda_channel": os.environ.get("CUDAMATRIX_CONDA_CHANNEL") or None,
         "certificates": read_certificates(
@@ -85,7 +87,7 @@ def client_environment(sources: Json, scratch: Path) -> Dict[str, str]:
     foreign = r"PIP_|UV_(?!HTTP_)|SSL_CERT_DIR$|VIRTUAL_ENV$|CONDA_PREFIX$|FTP_PROXY$|ftp_proxy$"
     environment = {k: v for k, v in os.environ.items() if not re.match(foreign, k)}
     chosen = {
-        ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE"): str(bundle),
+        CA_VARIABLES: str(bundle),
         ("PIP_INDEX_URL", "UV_DEFAULT_INDEX"): sources["index_url"],
         ("PIP_EXTRA_INDEX_URL", "UV_INDEX"): " ".join(sources["extra_index_urls"]),
         ("PIP_TRUSTED_HOST", "UV_INSECURE_HOST"): " ".join(sources["trusted_hosts"]),
@@ -93,9 +95,25 @@ def client_environment(sources: Json, scratch: Path) -> Dict[str, str]:
         # As pip does, but only where it matters: it also hides an index's refusal of a login.
         ("UV_INDEX_STRATEGY",): "unsafe-best-match" if sources["extra_index_urls"] else None,
         ("UV_PYTHON_DOWNLOADS",): "never",
+        ("GIT_TERMINAL_PROMPT",): "0",
         ("UV_NO_CONFIG", "NO_COLOR", "PIP_DISABLE_PIP_VERSION_CHECK"): "1",
     }
     environment.update({name: value for names, value in chosen.items() if value for name in names})
+    return dict(environment, **login_environment(sources["logins"], scratch))
+
+
+def login_environment(logins: List[str], scratch: Path) -> Dict[str, str]:
+    """Hands git and uv the logins that were taken out of packages' addresses."""
+    if not logins:
+        return {}
+    environment, lines = {"GIT_CONFIG_COUNT": str(len(logins)), "NETRC": str(scratch / "netrc")}, []
+    for number, login in enumerate(logins):
+        environment["GIT_CONFIG_KEY_%d" % number] = "url.%s/.insteadOf" % login
+        environment["GIT_CONFIG_VALUE_%d" % number] = without_login(login) + "/"
+        parts = urllib.parse.urlsplit(login)
+        user, password = (urllib.parse.unquote(x or "") for x in (parts.username, parts.password))
+        lines.append('machine %s login "%s" password "%s"\n' % (parts.hostname, user, password))
+    (scratch / "netrc").write_text("".join(lines))
     return environment
 
 
@@ -191,20 +209,28 @@ def install_conda(packages: List[Json], prefix: Path, cache: Path, sources: Json
         (prefix / DRIVER_STUB / "libcuda.so.1").symlink_to(stub)
 
 
-def install_pip(packages: List[Json], python: str, cache: Path, sources: Json) -> None:
+def uv_install(python: str) -> List[str]:
     uv = shutil.which("uv", path=str(Path(__file__).parent / "tools/bin"))
     if not uv:
         from uv import find_uv_bin
 
         uv = find_uv_bin()
-    command = [uv, "pip", "install", "--python", python, "--cache-dir", str(cache / "uv")]
-    command += ["--no-deps", "--break-system-packages"]
+    return [uv, "pip", "install", "--python", python, "--no-deps", "--break-system-packages"]
+
+
+def locked(packages: List[Json], sources: Json) -> List[str]:
+    """The arguments that make uv install just these files. A commit is its own hash."""
+    pins = (pinned(p["name"], p["version"], p.get("sha256", []), p.get("url")) for p in packages)
+    is_git = all(package.get("url", "").startswith("git+") for package in packages)
+    check = [] if is_git else ["--require-hashes"]
+    return index_options(sources) + check + ["-r", requirements_file(pins)]
+
+
+def install_wheels(packages: List[Json], python: str, cache: Path, sources: Json) -> None:
+    command = [*uv_install(python), "--cache-dir", str(cache / "uv")]
     listed = [package for package in packages if "torch_index_file" not in package]
     if listed:
-        pins = requirements_file(
-            pinned(p["name"], p["version"], p.get("sha256", [])) for p in listed
-        )
-        run(command + index_options(sources) + ["--require-hashes", "-r", pins], cache / "uv")
+        run(command + locked(listed, sources), cache / "uv")
     for package in packages:
         if "torch_index_file" in package:
             # By file, since a version alone cannot tell torch 1.1.0's CUDA builds apart.
@@ -217,8 +243,47 @@ def install_pip(packages: List[Json], python: str, cache: Path, sources: Json) -
             run(command + from_file + [package["name"]])
 
 
-def pinned(name: str, version: str, hashes: List[str]) -> str:
-    return " ".join([name + "===" + version] + ["--hash=sha256:" + sha for sha in hashes])
+def install_from_source(layer: Json, python: str, cache: Path, sources: Json) -> None:
+    """Never cached, since what is built against one torch does not load in another."""
+
+    def build(package: Json, *options: str) -> bool:
+        print("Building %s from source" % package["name"], flush=True)
+        command = [*uv_install(python), "--no-cache", *options, *locked([package], sources)]
+        return subprocess.run(command).returncode == 0
+
+    def those_that_fail(packages: List[Json]) -> List[Json]:
+        # First in the stack itself, where a setup.py finds the NumPy and the torch that it imports.
+        return [p for p in packages if not (build(p, "--no-build-isolation") or build(p))]
+
+    left = those_that_fail([package for package in layer["pip"] if package.get("is_source")])
+    if left and layer.get("build_tools"):
+        tools = Path(tempfile.mkdtemp()) / "build-tools"
+        install_conda(layer["build_tools"], tools, cache, sources)
+        os.environ["PATH"] = os.pathsep.join([str(tools / "bin"), os.environ["PATH"]])
+        os.environ.update(CC="gcc", CXX="g++", CPATH=str(tools / "include"))
+        # These compilers look only in their own folders, and `system` installs into Debian's.
+        os.environ["CFLAGS"] = "-idirafter /usr/include -idirafter /usr/include/x86_64-linux-gnu"
+        os.environ["LIBRARY_PATH"] = "/usr/lib/x86_64-linux-gnu"
+        left = those_that_fail(left)
+    if left:
+        raise InstallError("%s does not build from source." % ", ".join(p["name"] for p in left))
+
+
+def install_system(names: List[str]) -> None:
+    if not shutil.which("apt-get"):
+        raise InstallError("`system` needs a base image of Debian or Ubuntu.")
+    os.environ["DEBIAN_FRONTEND"] = "noninteractive"
+    apt = ["apt-get", "-qq", "-oAcquire::https::CaInfo=" + os.environ["SSL_CERT_FILE"]]
+    apt += ["-oAPT::Sandbox::User=root", "-oAPT::Cmd::Pattern-Only=true"]
+    run([*apt, "update"])
+    run([*apt, "install", "--yes", "--no-install-recommends", "--", *names])
+    run([*apt, "clean"])
+    shutil.rmtree("/var/lib/apt/lists", ignore_errors=True)
+
+
+def pinned(name: str, version: str, hashes: List[str], url: Optional[str] = None) -> str:
+    requirement = name + " @ " + url if url else name + "===" + version
+    return " ".join([requirement] + ["--hash=sha256:" + sha for sha in hashes])
 
 
 def run(command: List[str], downloads: Optional[Path] = None) -> None:
@@ -267,9 +332,18 @@ def install_layer(layer: Json, prefix: Optional[Path], cache: Path, sources: Jso
             raise InstallError("The base image needs Python 3.8 or newer.")
         install_conda(layer["conda"], prefix, cache, sources)
     python = str(prefix / "bin/python") if prefix else sys.executable
+    if layer.get("apt"):
+        install_system(layer["apt"])
     if layer.get("pip"):
-        install_pip(layer["pip"], python, cache, sources)
+        install_wheels([p for p in layer["pip"] if not p.get("is_source")], python, cache, sources)
+        install_from_source(layer, python, cache, sources)
     compile_bytecode(python)
+
+
+def layer_command(layer: Path, prefix: Path, cache: Path) -> List[str]:
+    # -I keeps this file's neighbours, and the user's PYTHONPATH, out of its imports.
+    options = ["--prefix=%s" % prefix, "--cache=%s" % cache]
+    return [sys.executable, "-I", __file__, "layer", str(layer), *options]
 
 
 def split(lock: Path, folder: Path) -> None:

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -22,8 +22,10 @@ from runner.views.progress import ProgressView
 
 if TYPE_CHECKING:
     from runner.cli.selection import Selection
+    from runner.model.stack import Stack
     from runner.workflows.cells import Run
     from runner.workflows.context import Context
+    from runner.workflows.run import RunRequest
 
 OK, NOT_AS_EXPECTED, HOST_LACKS, INCONCLUSIVE, INTERRUPTED = 0, 1, 3, 4, 130
 
@@ -35,13 +37,14 @@ class Call:
 
     @cached_property
     def context(self) -> "Context":
-        from runner.cli.selection import project_of
+        from runner.cli.selection import project_of, recipes_of
         from runner.model.settings import Settings
         from runner.stacks.sources import Sources
         from runner.workflows.context import Context
 
         settings = Settings.from_environment()
-        return Context(project_of(self.arguments), settings, Sources(settings.cache), self.progress)
+        folders = project_of(self.arguments), recipes_of(self.arguments)
+        return Context(*folders, settings, Sources(settings.cache), self.progress)
 
     @cached_property
     def selection(self) -> "Selection":
@@ -65,12 +68,48 @@ def dispatch(arguments: Namespace) -> int:
 def _run(call: Call) -> int:
     from runner.cli.pasteable import AfterRun
     from runner.views.run_story import show_run
-    from runner.workflows.run import RunRequest, run_matrix
+    from runner.workflows.expectations import check_names
+    from runner.workflows.run import run_matrix
+
+    arguments, selection = call.arguments, call.selection
+    if arguments.oldest:
+        return _oldest(call)
+    request = _run_request(call, selection.stacks(arguments.stack))
+    if any(stack.request.expect for stack in request.stacks):
+        check_names(
+            request.stacks, selection.workload_names() + [w.name for w in request.workloads]
+        )
+    _announce_device(selection, call)
+    run = run_matrix(request, call.context)
+    commands = AfterRun(arguments, run)
+    call.show(documents.run_document(run, commands), lambda out: show_run(out, run, commands))
+    return _exit_code(run, arguments.strict)
+
+
+def _oldest(call: Call) -> int:
+    from runner.cli.pasteable import AfterRun
+    from runner.cli.searching import axis_maker
+    from runner.views.revival import revival_document, show_revival
+    from runner.workflows.oldest import find_oldest
+
+    request = _run_request(call, call.selection.ladder(axis_maker(call.selection, call.context)))
+    _announce_device(call.selection, call)
+    found = find_oldest(request, call.context)
+    commands = AfterRun(call.arguments, found.run)
+    document = documents.run_document(found.run, commands) | {"oldest": revival_document(found)}
+    call.show(document, lambda out: show_revival(out, found, commands))
+    if found.run.interrupted or found.verdict == "inconclusive":
+        return INTERRUPTED if found.run.interrupted else HOST_LACKS
+    return NOT_AS_EXPECTED if call.arguments.strict and not found.oldest else OK
+
+
+def _run_request(call: Call, stacks: "Sequence[Stack]") -> "RunRequest":
+    from runner.workflows.run import RunRequest
     from runner.workflows.trials import PROBE_SECONDS
 
     arguments, selection = call.arguments, call.selection
     request = RunRequest(
-        stacks=selection.stacks(arguments.stack),
+        stacks=stacks,
         workloads=selection.workloads(),
         gpu=selection.gpu,
         engine=arguments.engine,
@@ -79,13 +118,7 @@ def _run(call: Call) -> int:
         probe=selection.probe_seconds(PROBE_SECONDS),
         other_cards=selection.cards_in_file() if selection.has_files_stacks else (),
     )
-    if arguments.seed is not None:
-        request = replace(request, seed=arguments.seed)
-    _announce_device(selection, call)
-    run = run_matrix(request, call.context)
-    commands = AfterRun(arguments, selection.command is not None, run)
-    call.show(documents.run_document(run, commands), lambda out: show_run(out, run, commands))
-    return _exit_code(run, arguments.strict)
+    return request if arguments.seed is None else replace(request, seed=arguments.seed)
 
 
 def _announce_device(selection: "Selection", call: Call) -> None:
@@ -97,15 +130,13 @@ def _announce_device(selection: "Selection", call: Call) -> None:
 
 
 def _exit_code(run: "Run", strict: bool) -> int:
+    from runner.workflows.expectations import news
+
     if run.interrupted:
         return INTERRUPTED
     if not run.has_results:
         return HOST_LACKS
-    surprises = (
-        cell.status not in ("pass", "skipped") or cell.with_outcome("unrelated")
-        for cell in run.cells
-    )
-    return NOT_AS_EXPECTED if strict and (run.stalled or any(surprises)) else OK
+    return NOT_AS_EXPECTED if strict and any(news(cell, run) for cell in run.cells) else OK
 
 
 def _bisect(call: Call) -> int:
@@ -121,7 +152,7 @@ def _bisect(call: Call) -> int:
     axis, workloads = searching.axis_of(arguments, selection, maker), selection.workloads()
     _announce_device(selection, call)
     result = bisect(axis, workloads, goal, setting, maker.resolve, call.context)
-    follow = Pasteable(arguments, selection.command is not None)
+    follow = Pasteable(arguments)
     call.show(bisection_document(result), lambda out: show_bisection(out, result, follow))
     if result.interrupted:
         return INTERRUPTED

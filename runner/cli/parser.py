@@ -15,9 +15,12 @@ STACK_FLAGS = {
     "cudnn": ("VERSION", "cuDNN versions, where cuDNN is a package of its own"),
     "python": ("VERSION", "Python versions"),
     "pip": ("PACKAGE", "more packages for each stack"),
+    "requirements": ("FILE", "requirements.txt, pyproject.toml or environment.yml; or none"),
+    "system": ("PACKAGE", "Debian packages for each stack, in Docker"),
     "image": ("IMAGE", "existing Docker images"),
     "env": ("FOLDER", "existing Python environments, run in place"),
 }
+STACK_VALUES = ("source", "as_of")
 
 
 def program() -> str:
@@ -43,6 +46,10 @@ def _stacks(parser: ArgumentParser) -> None:
     for name, (metavar, text) in STACK_FLAGS.items():
         group.add_argument(f"--{name}", nargs="+", action="extend", metavar=metavar, help=text)
     group.add_argument("--source", choices=["wheel", "conda-forge"], help="default: wheel")
+    group.add_argument("--as-of", metavar="DATE", help="resolve packages as they were that day")
+    parser.add_argument(
+        "--project", metavar="FOLDER", help="your repository: its packages, and a copy to run in"
+    )
     parser.add_argument("--gpu", metavar="INDEX|UUID", help="default: the first that is visible")
     parser.add_argument(
         "--device",
@@ -86,6 +93,16 @@ def _workloads(parser: ArgumentParser) -> None:
     add("--script", action="append", metavar="FILE", help="your own; a non-zero exit is a failure")
     add("--seconds", metavar="N", help="how long each trial of a built-in workload trains")
     add("--timeout", metavar="TIME", help="a trial still running after, say, 2m has failed")
+    add("--survive", metavar="TIME", help="a trial still running after, say, 20m has passed")
+    add("--setup", action="append", metavar="COMMAND", help="runs once a stack, with network")
+    add(
+        "--mount",
+        nargs="+",
+        action="extend",
+        metavar="SOURCE[:TARGET][:rw]",
+        help="data that a trial sees in place; read-only without :rw",
+    )
+    add("--network", action="store_true", help="let trials in Docker use the network")
     add("--match", metavar="REGEX", help="count only the failures whose output has this")
     add("--seed", type=_whole_number(0, 2**32 - 1), metavar="N", help="of the first trial")
 
@@ -99,7 +116,10 @@ def _cells(parser: ArgumentParser) -> None:
         metavar="TIME|off",
         help="how long a stack that is predicted to fail gets to show that it runs; default: 60s",
     )
-    parser.add_argument("--strict", action="store_true", help="exit 1 unless every cell passes")
+    parser.add_argument("--strict", action="store_true", help="exit 1 unless all ends as expected")
+    parser.add_argument(
+        "--oldest", action="store_true", help="find the oldest torch that runs it on this GPU"
+    )
     parser.add_argument(
         "--cpu-sample",
         nargs="+",

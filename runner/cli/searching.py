@@ -15,7 +15,6 @@ from runner.search.change import MOST_TRIALS, RAREST, Goal
 from runner.search.rates import CONFIDENCE
 from runner.stacks import values
 from runner.stacks.axes import Axis, AxisMaker, Span
-from runner.stacks.matrix import requests_of
 from runner.workflows.context import Context
 from runner.workflows.lab import Setting
 
@@ -56,7 +55,7 @@ def axis_of(arguments: Namespace, selection: Selection, maker: AxisMaker) -> Axi
         raise BadInput(f"bisect takes one kind of stack, and the two ends of a range. {_USAGE}")
     if any("+" in end for end in ends):
         raise BadInput("The ends are releases, such as 1.1 1.6. Hold CUDA still with --cuda.")
-    base = next(requests_of(entry, entries.folder))
+    base = entries.requests(0)[0]
     if not wide:
         return maker.make(base, _package(arguments))
     if wide[0] in ("torch", "mxnet"):

@@ -1,14 +1,17 @@
-"""Which stacks and workloads the flags and the matrix file add up to."""
+"""Which GPU, stacks and workloads the flags and the matrix file add up to."""
 
-import os
 import re
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from runner.cli.parser import STACK_FLAGS
+from runner.cli.flag_entries import flag_of, from_flags
+from runner.cli.parser import STACK_FLAGS, STACK_VALUES
+from runner.cli.project_packages import ProjectPackages, with_own_packages
+from runner.cli.workload_choice import choose_workloads, command_of
 from runner.diagnosis.compatibility import suits
 from runner.diagnosis.gpu_names import card_named
 from runner.engines.gpus import find_gpus
@@ -17,22 +20,37 @@ from runner.model.errors import BadInput, HostProblem, suggest
 from runner.model.events import Event
 from runner.model.gpu import Card, Gpu
 from runner.model.lock import Lock
-from runner.model.stack import Build, Stack
+from runner.model.stack import Build, Stack, StackRequest
 from runner.model.units import parse_duration
 from runner.model.workload import Workload
 from runner.recipes.recipe import RECIPES_FOLDER, read_lock
 from runner.stacks import catalogue
-from runner.stacks.matrix import Entries, check_builtin, read_matrix, read_workloads, resolve_stacks
+from runner.stacks.matrix import Entries, read_matrix, resolve_stacks
+from runner.stacks.requirements.wishes import Wishes
 from runner.stacks.resolve import Resolver
-from runner.stacks.schema import GpuEntry, MatrixFile, WorkloadEntry, located, validate
+from runner.stacks.schema import GpuEntry, StackEntry, located, validate
+from runner.stacks.workloads import project_at, read_workloads
+from runner.store.results import RESULTS_FOLDER
 from runner.workflows.context import Context
 
+if TYPE_CHECKING:
+    from runner.stacks.axes import AxisMaker
+
 DEFAULT_MATRIX = Path("matrix.yaml")
+_KINDS = ("torch", "mxnet", "image", "env")
 
 
 def project_of(arguments: Namespace) -> Path:
     matrix: Path = getattr(arguments, "matrix", None) or DEFAULT_MATRIX
     return matrix.absolute().parent
+
+
+def recipes_of(arguments: Namespace) -> Path:
+    """A repository that is only being tried, with no matrix of its own, is left as git has it."""
+    here, project = project_of(arguments), getattr(arguments, "project", None)
+    is_guest = project and here.is_relative_to(Path(project).expanduser().resolve())
+    has_matrix = getattr(arguments, "matrix", None) or DEFAULT_MATRIX.exists()
+    return here / (RESULTS_FOLDER if is_guest and not has_matrix else "") / RECIPES_FOLDER
 
 
 class Selection:
@@ -46,6 +64,23 @@ class Selection:
         path = self._arguments.matrix
         return read_matrix(path or DEFAULT_MATRIX) if path or DEFAULT_MATRIX.exists() else None
 
+    @cached_property
+    def _packages(self) -> ProjectPackages:
+        if self._arguments.project:
+            projects = [project_at(self._arguments.project, Path.cwd())]
+        else:
+            projects = self._projects_in_file()
+        return ProjectPackages(projects, self._context.sources, self._say_once)
+
+    def _projects_in_file(self) -> list[Path]:
+        """Whichever workloads are chosen of it, so that a stack keeps its id."""
+        has_own = getattr(self._arguments, "script", None) or self._arguments.rest
+        if (has_own and not self.has_files_stacks and not self._arguments.matrix) or not self._file:
+            return []
+        named = (entry.project for entry in self._file.content.workloads if entry.project)
+        places = (Path(self._file.folder, Path(name).expanduser()).resolve() for name in named)
+        return list(dict.fromkeys(places))
+
     def stacks(self, wanted: Sequence[str] | None, card: Card | None = None) -> list[Stack]:
         """`auto` stands for the build that suits `card`, or else this machine's GPU."""
         stacks = self._resolve(self.stack_entries(), card)
@@ -56,7 +91,7 @@ class Selection:
 
     @property
     def has_files_stacks(self) -> bool:
-        return not any(getattr(self._arguments, name) for name in STACK_FLAGS)
+        return not any(getattr(self._arguments, name) for name in _KINDS)
 
     def cards_in_file(self) -> list[Card]:
         cards = []
@@ -95,10 +130,11 @@ class Selection:
 
     def one_stack(self, wanted: str | None) -> Stack:
         """It may also be one that an earlier command made from flags, named by its whole id."""
-        lock = read_lock(self._context.project / RECIPES_FOLDER / wanted) if wanted else None
-        stacks = (
-            self._resolve(_from_lock(lock)) if lock else self.stacks([wanted] if wanted else None)
-        )
+        folders = (self._context.project / inner / RECIPES_FOLDER for inner in ("", RESULTS_FOLDER))
+        locks = (read_lock(folder / wanted) for folder in folders if wanted)
+        if lock := next(filter(None, locks), None):
+            return self.resolver().resolve(_request_of(lock))
+        stacks = self.stacks([wanted] if wanted else None)
         if len(stacks) > 1:
             raise BadInput(
                 f"That fits several stacks. Name one of: {', '.join(s.id for s in stacks)}."
@@ -118,92 +154,83 @@ class Selection:
             self._context.emit(event)
 
     def stack_entries(self) -> Entries:
-        flags = {name: getattr(self._arguments, name) for name in (*STACK_FLAGS, "source")}
+        return self._packages.given_to(self._bare_entries())
+
+    def _bare_entries(self) -> Entries:
+        flags = {name: getattr(self._arguments, name) for name in (*STACK_FLAGS, *STACK_VALUES)}
         flags = {name: value for name, value in flags.items() if value}
-        kinds = [name for name in ("torch", "mxnet", "image", "env") if name in flags]
         if getattr(self._arguments, "catalogue", False):
             if flags:
-                raise BadInput(
-                    f"--catalogue takes every build. Remove it, or --{next(iter(flags))}."
-                )
-            return _from_flags({"stacks": list(map(_entry_for, catalogue.builds()))})
-        if flags and not kinds:
-            raise BadInput(f"--{next(iter(flags))} describes a stack, so it needs --torch as well.")
-        if kinds:
+                flag = flag_of(next(iter(flags)))
+                raise BadInput(f"--catalogue takes every build. Remove it, or {flag}.")
+            return from_flags({"stacks": list(map(_entry_for, catalogue.builds()))})
+        if self.has_files_stacks and (flags or not (self._file and self._file.content.stacks)):
+            flags |= {"torch": pin} if (pin := self._starting_release()) else {}
+        if kinds := [name for name in _KINDS if name in flags]:
             shared = {name: value for name, value in flags.items() if name not in kinds}
-            return _from_flags({"stacks": [{kind: flags[kind], **shared} for kind in kinds]})
+            return from_flags({"stacks": [{kind: flags[kind], **shared} for kind in kinds]})
+        if flags:
+            flag = flag_of(next(iter(flags)))
+            raise BadInput(f"{flag} describes a stack, so it needs --torch as well.")
         if self._file is None:
             raise BadInput(
                 "There is no matrix.yaml here. Name one with --matrix, or give --torch 1.6."
             )
         return self._file
 
-    def workloads(self) -> list[Workload]:
-        arguments = self._arguments
-        given = {name: getattr(arguments, name, None) for name in ("trials", "timeout", "match")}
-        given = {name: value for name, value in given.items() if value is not None}
-        checked = validate(WorkloadEntry, {"name": "flags", **given}, lambda place: f"--{place[0]}")
-        changes = checked.model_dump(include=set(given)) | (
-            {"survive": None} if checked.timeout else {}
+    def _starting_release(self) -> str | None:
+        wishes = self._wishes()
+        pin = wishes[0].pin_of("torch") if wishes else None
+        return pin or ("1.0" if getattr(self._arguments, "oldest", False) else None)
+
+    def _wishes(self) -> list[Wishes]:
+        """Of each set of files that a stack may have, also where the stack is named by its id."""
+        named = self._arguments.requirements
+        entries = self._file if self.has_files_stacks and not named else None
+        entries = (
+            from_flags({"stacks": {"torch": "1", "requirements": named}}) if named else entries
         )
-        workloads = [
-            self._with_arguments(w).model_copy(update=changes) for w in self._chosen_workloads()
-        ]
-        if arguments.seconds and not any(map(_trains, workloads)):
+        stacks: list[StackEntry | None] = list(entries.content.stacks if entries else ())
+        folder = entries.folder if entries else Path.cwd()
+        sets = {tuple(self._packages.files_of(entry, folder)): 0 for entry in stacks or [None]}
+        return [self._packages.read(files) for files in sets if files]
+
+    def ladder(self, maker: "AxisMaker") -> list[Stack]:
+        """The releases for --oldest: from --torch, or from the one that the project pins."""
+        arguments, entries = self._arguments, self.stack_entries()
+        places = (n for n, entry in enumerate(entries.content.stacks) if entry.torch)
+        place, ends = next(places, None), arguments.torch or ()
+        if place is None or len(ends) > 2 or arguments.stack or "auto" in ends:
             raise BadInput(
-                "--seconds is for the built-in workloads that train, and none is chosen."
+                "--oldest searches the releases of torch. Give --torch the first, or the first "
+                "and the last, or leave it out."
             )
-        names = [workload.name for workload in workloads]
-        if repeated := next((name for name in names if names.count(name) > 1), None):
-            raise BadInput(f"Two workloads are called {repeated}. Rename one.")
-        return workloads
+        requests = entries.requests(place)
+        base = requests[0]
+        if entries.content is (self._file and self._file.content):
+            free = dict.fromkeys(("cuda", "cudnn", "python", "name", "note"))
+            base = base.model_copy(
+                update=free | {"version": self._starting_release(), "expect": {}}
+            )
+        elif not arguments.cuda:
+            base = base.model_copy(update={"cuda": None})  # the one in a pin such as 1.7.1+cu110
+        last = requests[-1].version if len(ends) == 2 else None
+        return maker.ladder(base, (base.version or "").partition("+")[0], last)
 
-    @property
-    def command(self) -> str | list[str] | None:
-        """What follows `--`, unless that is arguments. One quoted line is for a shell."""
-        rest: list[str] = self._arguments.rest
-        if not rest or self._arguments.script or rest[0].startswith("-"):
-            return None
-        return (
-            rest[0] if len(rest) == 1 and " " in rest[0] and not os.path.exists(rest[0]) else rest
-        )
+    def workloads(self) -> list[Workload]:
+        has_own = self._arguments.script or command_of(self._arguments)
+        file = None if has_own and not self._arguments.workload else self._file
+        workloads = choose_workloads(self._arguments, file)
+        if not any(workload.project for workload in workloads):
+            return workloads
+        ours = (self._arguments.matrix or DEFAULT_MATRIX, self._context.settings.cache)
+        not_copied, wishes = {"not_copied": tuple(path.resolve() for path in ours)}, self._wishes()
+        return [with_own_packages(w, wishes).model_copy(update=not_copied) for w in workloads]
 
-    def _chosen_workloads(self) -> list[Workload]:
-        arguments = self._arguments
-        own: list[dict[str, object]] = [{"script": script} for script in arguments.script or ()]
-        own += [{"command": self.command}] if self.command else []
-        chosen = read_workloads(_from_flags({"workloads": own}))
-        if chosen and not arguments.workload:
-            return chosen
+    def workload_names(self) -> list[str]:
+        """All that `expect` may speak of."""
         in_file = read_workloads(self._file) if self._file else []
-        builtins = read_workloads(_from_flags({"workloads": list(BUILTINS)}))
-        if not arguments.workload:
-            return in_file or builtins
-        known = {workload.name: workload for workload in builtins + in_file}
-        for name in arguments.workload:
-            if name not in known:
-                raise BadInput(f"There is no workload {name}. {suggest(name, known)}")
-        return [known[name] for name in dict.fromkeys(arguments.workload)] + chosen
-
-    def _with_arguments(self, workload: Workload) -> Workload:
-        arguments, args = self._arguments, workload.args
-        args += () if self.command else tuple(arguments.rest)
-        if arguments.seconds and _trains(workload):
-            args += ("--seconds", arguments.seconds)
-        if workload.builtin:
-            check_builtin(workload.builtin, args)
-        return workload.model_copy(update={"args": args})
-
-
-def _trains(workload: Workload) -> bool:
-    return workload.builtin is not None and "seconds" in BUILTINS[workload.builtin].defaults
-
-
-def _from_flags(data: dict[str, object]) -> Entries:
-    def where(place: Sequence[str | int]) -> str:
-        return f"--{place[2]}" if len(place) > 2 else ""
-
-    return Entries(validate(MatrixFile, data, where), Path.cwd(), where)
+        return [*(workload.name for workload in in_file), *BUILTINS]
 
 
 def _entry_for(build: Build) -> dict[str, object]:
@@ -211,13 +238,14 @@ def _entry_for(build: Build) -> dict[str, object]:
     return {build.framework: build.version, "cuda": build.cuda, "source": source}
 
 
-def _from_lock(lock: Lock) -> Entries:
+def _request_of(lock: Lock) -> StackRequest:
     entry = dict(lock.inputs)
+    from_files = {key: tuple(entry.pop(key, ())) for key in ("links", "constraints")}
     if entry.pop("source", None) == "conda-forge":
         entry["source"] = "conda-forge"
     if "framework" in entry:
         entry[str(entry.pop("framework"))] = entry.pop("version", "")
-    return _from_flags({"stacks": [entry]})
+    return from_flags({"stacks": [entry]}).requests(0)[0].model_copy(update=from_files)
 
 
 def _choose_gpu(arguments: Namespace) -> tuple[Gpu | None, str]:

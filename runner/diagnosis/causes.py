@@ -53,7 +53,8 @@ WORDS: dict[Cause, tuple[str, str]] = {
     ),
     "timeout": (
         "still running at the deadline",
-        "The log's end shows where it was. If it was only slow, raise `timeout`, or --probe.",
+        "The log's end shows where it was. If it was only slow, raise `timeout`, or --probe; "
+        "if it is meant to go on, set `survive`.",
     ),
     "crash": (
         "crashed",

@@ -42,6 +42,6 @@ def differs(measured: StackFacts, loaded: Loaded) -> str | None:
             what = loaded.framework if key == "version" else key
             return (
                 f"The stack has {what} {own}, but the workload loaded {other}. "
-                "Start it with plain `python`."
+                "Start it with plain `python`, and install no other in `setup`."
             )
     return None

@@ -12,17 +12,20 @@ from runner.model.workload import Workload
 _NO_SCRIPT = re.compile(r"(?m)^\S*python[\d.]*: can't open file .*")
 _SHELL_GAVE_UP = re.compile(r": (command )?not found$|: cannot open \S+: No such|: cd: |: can't cd")
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
-_MISSING_FILE = re.compile(r"No such file or directory: '(.+)'")
 _WHAT_IS_SENT = (
-    "A trial gets only its script, the modules it imports, and the files named in its arguments."
+    "A trial gets only its script, the modules it imports, and the files named in its arguments. "
+    "`project` (--project) sends a whole folder."
 )
+_IN_A_PROJECT = "Its paths start from the project. `pip` and `system` add programs."
 
 
 def judge(
     seen: Observation, workload: Workload, device: Device, framework: str | None
 ) -> tuple[Outcome, Failure | None]:
     if line := _why_it_never_started(seen):
-        advice = f"The command never started. {_WHAT_IS_SENT}"
+        advice = (
+            f"The command never started. {_IN_A_PROJECT if workload.project else _WHAT_IS_SENT}"
+        )
         return "error", failure_of("unknown", line, summary="could not start", advice=advice)
     if _passed(seen, workload):
         return "pass", None
@@ -46,12 +49,6 @@ def judge(
     if workload.match and not any(re.search(workload.match, text, re.MULTILINE) for text in said):
         return "unrelated", failure
     return "fail", failure
-
-
-def missing_file(failure: Failure | None) -> str | None:
-    """The file that a trial died for want of."""
-    match = _MISSING_FILE.search(failure.line) if failure else None
-    return match[1] if match else None
 
 
 def _why_it_never_started(seen: Observation) -> str | None:

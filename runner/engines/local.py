@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -25,7 +24,7 @@ from runner.model.gpu import Gpu
 from runner.model.stack import Stack
 from runner.model.workload import Sandbox
 from runner.recipes.plan import GLIBC_TUNABLES
-from runner.recipes.recipe import INSTALLER, LOCK_FILE, Recipe
+from runner.recipes.recipe import LOCK_FILE, Recipe
 from runner.stacks.sources import Sources
 
 _COMPLETE = ".complete"
@@ -48,6 +47,11 @@ class LocalEngine:
         return Installed(str(folder / "env/bin/python"), recipe.digest, ours=True)
 
     def install(self, recipe: Recipe, progress: Progress) -> Installed:
+        if recipe.stack.request.system:
+            raise StackUnavailable(
+                "`system` installs Debian packages, which takes Docker. Use --engine docker, or "
+                "install them on this machine and remove `system`."
+            )
         folder = self._folder(recipe)
         with self._only_writer(progress):
             if not self.find(recipe):
@@ -67,12 +71,9 @@ class LocalEngine:
         self._downloads.mkdir(exist_ok=True)
         for step in recipe.steps:
             log.begin(step.title)
-            # -I keeps the installer's neighbours, and the user's PYTHONPATH, out of its imports.
-            command = [sys.executable, "-I", str(INSTALLER), "layer"]
-            command += [str(folder / "layers" / f"{step.layer.name}.json")]
-            command += [f"--prefix={folder / 'env'}", f"--cache={self._downloads}"]
+            layer = folder / "layers" / f"{step.layer.name}.json"
             with subprocess.Popen(
-                command,
+                install.layer_command(layer, folder / "env", self._downloads),
                 env={**os.environ, **self._sources.for_this_host()},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -103,6 +104,7 @@ class LocalEngine:
 
     @contextmanager
     def open(self, installed: Installed, gpu: Gpu | None, sandbox: Sandbox) -> Iterator[Session]:
+        links = _links(sandbox)
         with _using(installed), _agent(installed, _environment(installed, gpu)) as channel:
             try:
                 session = Session(channel, gpu, self._sources.redact)
@@ -110,6 +112,8 @@ class LocalEngine:
                 raise StackUnavailable(str(error)) from error
             if problem := session.missing_gpu():
                 raise HostProblem(f"CUDA cannot reach {gpu}: {problem}. Check `nvidia-smi`.")
+            is_writable = {str(sandbox.original): False} if sandbox.original else {}
+            session.mount(links, is_writable | {str(m.source): m.writable for m in sandbox.mounts})
             yield session
 
     def shell(self, installed: Installed, gpu: Gpu | None, command: Sequence[str]) -> int:
@@ -168,6 +172,16 @@ class LocalEngine:
             yield
         finally:
             lock.release()
+
+
+def _links(sandbox: Sandbox) -> dict[str, str]:
+    for mount in sandbox.mounts:
+        if mount.is_absolute and Path(mount.target).resolve() != mount.source:
+            raise StackUnavailable(
+                f"Only Docker can mount {mount.source} at {mount.target}. Use --engine docker, or "
+                "give a target without the leading /, which lies in the working folder."
+            )
+    return {mount.target: str(mount.source) for mount in sandbox.mounts if not mount.is_absolute}
 
 
 @contextmanager

@@ -1,15 +1,17 @@
 """An open stack. Both engines start the same agent in it and speak to that in JSON lines."""
 
+import base64
 import json
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 from runner import guest
+from runner.guest.install import CA_VARIABLES
 from runner.model.errors import HostProblem
 from runner.model.events import OnLine
 from runner.model.gpu import Gpu
@@ -33,6 +35,7 @@ sys.path.insert(0, os.path.join(home, "code"))
 from {GUEST_PACKAGE}.agent import main
 main(home)
 """
+_CHUNK = 1 << 20
 _SILENCE_LIMIT = 240  # seconds; the agent speaks every second while a trial runs
 
 
@@ -67,6 +70,7 @@ def device_environment(gpu: Gpu | None) -> dict[str, str]:
 class Session:
     def __init__(self, channel: Channel, gpu: Gpu | None, redact: Callable[[str], str]) -> None:
         self._channel, self._gpu, self._redact = channel, gpu, redact
+        self.keeps_read_only = True
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
         self._ask(guest_files())
@@ -77,6 +81,26 @@ class Session:
             return None
         answer = self._ask({"op": "gpus"}) or {"uuids": [], "problem": "the driver crashed or hung"}
         return None if self._gpu.uuid in answer["uuids"] else str(answer["problem"])
+
+    def mount(self, links: Mapping[str, str], is_writable: Mapping[str, bool]) -> None:
+        """Link each target to its source, and keep trials from changing the paths that say so."""
+        request = {"op": "mount", "links": links, "is_writable": is_writable}
+        self.keeps_read_only = self._ask(request)
+
+    def trust(self, bundle: str) -> None:
+        self._ask({"op": "trust", "bundle": bundle, "variables": CA_VARIABLES})
+
+    def load(self, archive: IO[bytes]) -> None:
+        """The workspace. A session takes only one."""
+        archive.seek(0)
+        while chunk := archive.read(_CHUNK):
+            self._ask({"op": "put", "data": base64.b64encode(chunk).decode()})
+
+    def save(self, archive: IO[bytes]) -> None:
+        """The workspace as the last trial left it."""
+        self._ask({"op": "pack"})
+        while data := self._ask({"op": "get", "offset": archive.tell(), "size": _CHUNK}):
+            archive.write(base64.b64decode(data))
 
     def run(self, spec: TrialSpec, on_line: OnLine) -> Observation:
         request = {"op": "run", "spec": spec.model_dump(mode="json")}

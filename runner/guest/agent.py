@@ -5,16 +5,18 @@ heartbeats and one `{"reply": ...}`. When stdin closes, for whatever reason, it 
 and exits, so nothing outlives the host's process.
 """
 
+import base64
 import json
 import os
-import shutil
 import signal
 import sys
 import traceback
+from pathlib import Path
 from typing import Any, Dict
 
-from . import driver, processes
+from . import driver, processes, read_only
 from .trial import HostGone, TrialRunner
+from .workspace import remove
 
 
 def send(**message: Any) -> None:
@@ -22,9 +24,25 @@ def send(**message: Any) -> None:
     sys.stdout.flush()
 
 
-def answer(request: Dict[str, Any], runner: TrialRunner) -> Any:
-    if request["op"] == "gpus":
+def answer(request: Dict[str, Any], runner: TrialRunner, home: str) -> Any:
+    operation, workspace = request["op"], runner.workspace
+    if operation == "gpus":
         return driver.ask("visible_gpus")
+    if operation == "mount":
+        workspace.links, is_writable = request["links"], request["is_writable"]
+        return not is_writable or read_only.protect({**is_writable, home: True})
+    if operation == "trust":
+        Path(home, "certificates.pem").write_text(request["bundle"])
+        return os.environ.update(dict.fromkeys(request["variables"], home + "/certificates.pem"))
+    if operation == "put":
+        with workspace.archive.open("ab") as file:
+            return file.write(base64.b64decode(request["data"]))
+    if operation == "pack":
+        return workspace.pack()
+    if operation == "get":
+        with workspace.archive.open("rb") as file:
+            file.seek(request["offset"])
+            return base64.b64encode(file.read(request["size"])).decode()
     return runner.run(request["spec"], request["gpu"], lambda line: send(line=line))
 
 
@@ -36,7 +54,7 @@ def main(home: str) -> None:
         send(reply="ready")
         for line in iter(sys.stdin.buffer.readline, b""):
             try:
-                send(reply=answer(json.loads(line.decode()), runner))
+                send(reply=answer(json.loads(line.decode()), runner, home))
             except (HostGone, BrokenPipeError):
                 break
             except Exception:
@@ -44,4 +62,4 @@ def main(home: str) -> None:
     finally:
         processes.kill_descendants()
         os.chdir("/")
-        shutil.rmtree(home, ignore_errors=True)
+        remove(Path(home))

@@ -7,22 +7,23 @@ import os
 import re
 import select
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 from . import driver, processes
 from .nvml import GpuWatch
 from .output import BoundedLog
 from .startup import STACK_SIGNAL
+from .workspace import Workspace, remove
 
 Json = Dict[str, Any]
 
+IN_CONTAINER = "CUDAMATRIX_OWN_CONTAINER"
 _TICK = 0.1
 _HEARTBEAT = 1.0
 _XID_DELAY_MS = 200  # the driver reports a fault a little after the process has died of it
@@ -39,46 +40,70 @@ if sys.version_info >= (3, 6):
 _SHIM = """#!/bin/sh
 PYTHONPATH=%s${PYTHONPATH:+:$PYTHONPATH} exec %s "$@"
 """
+_SHIMS = {"python": "", "python3": "", "pip": " -m pip", "pip3": " -m pip"}
 
 
 class HostGone(Exception):
     pass
 
 
+class _Place(NamedTuple):
+    folder: Path
+    """The trial's own."""
+    work: Path
+    python: str
+    environment: Dict[str, str]
+
+
 class TrialRunner:
     def __init__(self, home: str) -> None:
         self._home = Path(home)
+        self.workspace = Workspace(self._home)
         self._watch: Optional[GpuWatch] = None
         self._versions: Dict[str, Optional[str]] = {}
+        self._before_any_trial = set(_in_containers_scratch())
         (self._home / "code/sitecustomize.py").write_text(_SITECUSTOMIZE % __package__)
-        # `python` must mean the stack's own, also where it is only installed as `python3`.
-        (self._home / "bin").mkdir()
-        for name in ("python", "python3"):
-            shim = self._home / "bin" / name
-            shim.write_text(
-                _SHIM % (shlex.quote(str(self._home / "code")), shlex.quote(sys.executable))
-            )
-            shim.chmod(0o755)
 
     def run(self, spec: Json, gpu: Optional[str], on_line: Callable[[str], None]) -> Json:
         if gpu and not self._watch:
             self._watch = GpuWatch(gpu)
         folder = Path(tempfile.mkdtemp(dir=str(self._home)))
         try:
-            _write_files(folder / "work", spec["files"])
-            (folder / "tmp").mkdir()
-            seen = self._run_process(spec, folder, on_line)
+            place = self._prepare(spec, folder)
+            seen = self._run_process(spec, place, on_line)
             return dict(seen, **self._read_report(folder / "report", seen.get("gpu_memory")))
         finally:
-            shutil.rmtree(str(folder), ignore_errors=True)
+            for litter in {folder, *_in_containers_scratch()} - self._before_any_trial:
+                remove(litter)
 
-    def _environment(self, spec: Json, folder: Path) -> Dict[str, str]:
+    def _prepare(self, spec: Json, folder: Path) -> "_Place":
+        place, workspace = _Place(folder, folder / "work", sys.executable, {}), self.workspace
+        if spec["workspace"]:
+            workspace.restore()
+            if spec["is_setup"]:
+                workspace.add_environment()
+            own = {"HOME": str(workspace.home), "PWD": str(workspace.project)}
+            place = _Place(folder, workspace.project, str(workspace.python or sys.executable), own)
+        _write_files(place.work, spec["files"])
+        (folder / "tmp").mkdir()
+        # `python` must mean the stack's own, also where it is only installed as `python3`.
+        (folder / "bin").mkdir()
+        for name, more in _SHIMS.items():
+            shim = folder / "bin" / name
+            words = shlex.quote(str(self._home / "code")), shlex.quote(place.python) + more
+            shim.write_bytes(os.fsencode(_SHIM % words))
+            shim.chmod(0o755)
+        return place
+
+    def _environment(self, spec: Json, place: "_Place") -> Dict[str, str]:
+        folder = place.folder
         environment = {
             "HOME": str(self._home),
             "CUDA_CACHE_PATH": str(self._home / "ptx"),
             "CUDA_CACHE_MAXSIZE": str(_PTX_CACHE_BYTES),
             "LANG": "C.UTF-8",
             **os.environ,
+            **place.environment,
             "TMPDIR": str(folder / "tmp"),
             "PYTHONUNBUFFERED": "1",
             "PYTHONIOENCODING": "utf-8",
@@ -88,14 +113,17 @@ class TrialRunner:
             "CUDAMATRIX_REPORT": str(folder / "report"),
             **spec["env"],
         }
+        pythons = [os.path.dirname(python) for python in (place.python, sys.executable)]
+        # For programs such as torchrun, which start the stack's Python and not the set-up's.
+        added = self.workspace.site_packages if spec["workspace"] and not spec["is_setup"] else None
         for name, first in (
-            ("PATH", [str(self._home / "bin"), os.path.dirname(sys.executable)]),
-            ("PYTHONPATH", [str(self._home / "code")]),
+            ("PATH", [str(folder / "bin"), *pythons]),
+            ("PYTHONPATH", [str(self._home / "code"), str(added or "")]),
         ):
             environment[name] = os.pathsep.join(filter(None, [*first, environment.get(name)]))
         return environment
 
-    def _run_process(self, spec: Json, folder: Path, on_line: Callable[[str], None]) -> Json:
+    def _run_process(self, spec: Json, place: "_Place", on_line: Callable[[str], None]) -> Json:
         program, *arguments = spec["argv"]
         log, oom_kills = BoundedLog(spec["keep"]), processes.oom_kills()
         if self._watch:
@@ -103,9 +131,9 @@ class TrialRunner:
         started = time.monotonic()
         try:
             process = subprocess.Popen(
-                [sys.executable if program == "python" else program, *arguments],
-                cwd=str(folder / "work"),
-                env=self._environment(spec, folder),
+                [place.python if program == "python" else program, *arguments],
+                cwd=str(place.work),
+                env=self._environment(spec, place),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -119,6 +147,7 @@ class TrialRunner:
             output = _Output(process.stdout.fileno(), log)
             self._follow(process, output, started + spec["deadline"], on_line)
             status, duration = process.poll(), time.monotonic() - started
+            silent_for = time.monotonic() - (output.last_heard or started)
             if status is None:
                 _show_where_it_hangs(process.pid, output)
             if not processes.kill_descendants():
@@ -132,6 +161,7 @@ class TrialRunner:
             "timed_out": status is None,
             "oom_killed": status != 0 and processes.oom_kills() > oom_kills,
             "duration": duration,
+            "silent_for": silent_for,
             "log": log.text(),
             "gpu_memory": self._watch and self._watch.memory(),
             "xids": self._watch.xids(_XID_DELAY_MS if status else 0) if self._watch else [],
@@ -194,6 +224,7 @@ class TrialRunner:
 class _Output:
     def __init__(self, descriptor: int, log: BoundedLog) -> None:
         self._descriptor, self.log = descriptor, log
+        self.last_heard: Optional[float] = None
 
     def read(self, timeout: float) -> bool:
         """Take what there is into the log. Returns whether there was anything."""
@@ -201,18 +232,27 @@ class _Output:
             return False
         chunk = os.read(self._descriptor, 1 << 16)
         self.log.add(chunk)
-        if not chunk:
+        if chunk:
+            self.last_heard = time.monotonic()
+        else:
             time.sleep(timeout / 20)  # closed, though the process may still be running
         return bool(chunk)
 
 
 def _write_files(folder: Path, files: Dict[str, str]) -> None:
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for name, content in files.items():
         path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(base64.urlsafe_b64decode(content))
-        path.chmod(0o755)
+        if not path.exists():  # the set-up's version, or a mounted one, stays
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(base64.urlsafe_b64decode(content))
+            path.chmod(0o755)
+
+
+def _in_containers_scratch() -> List[Path]:
+    """Outside a container these folders are everyone's, and are left alone."""
+    folders = ("/tmp", "/dev/shm") if os.getpid() == 1 and IN_CONTAINER in os.environ else ()
+    return [path for folder in folders for path in Path(folder).glob("*")]
 
 
 def _show_where_it_hangs(group: int, output: _Output) -> None:

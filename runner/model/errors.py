@@ -36,6 +36,12 @@ class StackMismatch(CudamatrixError):
     exit_code = 3
 
 
+class WorkloadLacks(CudamatrixError):
+    """A trial lacked a file, the network or the time, as it would in any stack."""
+
+    exit_code = 3
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the closest choice, or else all of them."""
     choices = list(choices)

@@ -2,21 +2,33 @@
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from runner.model.errors import HostProblem
 
 
 def write_atomically(path: Path, content: str) -> None:
-    """Replace `path` in one step. A file that already holds `content` is left alone."""
+    """A file that already holds `content` is left alone."""
     data = content.encode()
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
+    with suppress(OSError):
         if path.is_file() and path.read_bytes() == data:
             return
+    with replacing(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A new file, which takes the place of `path` in one step once it is whole."""
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            scratch.write_bytes(data)
+            with scratch.open("wb") as file:
+                yield file
             os.replace(scratch, path)
         finally:
             scratch.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""A lock: every file of a stack by name, version and hash. It holds no address."""
+"""A lock: every file of a stack by name, version and hash. It holds no index's address."""
 
 import json
 import re
@@ -15,7 +15,9 @@ LOCK_VERSION = 1
 Word = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!-]*$")]
 FolderAndFile = Annotated[str, StringConstraints(pattern=r"^[a-z0-9-]+/[A-Za-z0-9_][\w.+!-]*$")]
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
-LayerName = Literal["python", "cuda", "framework", "packages"]
+Address = Annotated[str, StringConstraints(pattern=r"^[a-z+]+://[!-~]+$")]
+DEBIAN_PACKAGE = r"^[a-z0-9][a-z0-9+.-]*[a-z0-9+](=[0-9][A-Za-z0-9.+~:-]*[A-Za-z0-9])?$"
+LayerName = Literal["python", "cuda", "framework", "system", "packages"]
 
 
 class CondaPackage(Record):
@@ -31,15 +33,25 @@ class PipPackage(Record):
     version: Word
     torch_index_file: FolderAndFile | None = None
     """The wheel's place on PyTorch's index. Other packages come from the user's pip index."""
+    url: Address | None = None
+    """Where the user's own files name one. That of a git repository ends in the commit."""
+    is_source: bool = False
     sha256: tuple[Sha256, ...] = ()
     size: int | None = None
     note: str | None = None
+
+    @property
+    def is_from_git(self) -> bool:
+        return (self.url or "").startswith("git+")
 
 
 class Layer(Record):
     name: LayerName
     conda: tuple[CondaPackage, ...] = ()
     pip: tuple[PipPackage, ...] = ()
+    apt: tuple[Annotated[str, StringConstraints(pattern=DEBIAN_PACKAGE)], ...] = ()
+    build_tools: tuple[CondaPackage, ...] = ()
+    """Fetched only if a source package needs what the machine lacks, and never kept."""
 
     @property
     def packages(self) -> tuple[CondaPackage | PipPackage, ...]:
@@ -57,7 +69,7 @@ class Lock(Record):
 
     @property
     def is_hashed(self) -> bool:
-        return all(package.sha256 for layer in self.layers for package in layer.packages)
+        return all(p.sha256 or p.is_from_git for layer in self.layers for p in layer.pip)
 
     def version_of(self, name: str) -> str | None:
         packages = (package for layer in self.layers for package in layer.packages)

@@ -22,11 +22,25 @@ class StackRequest(Record):
     python: str | None = None
     source: Literal["wheel", "conda-forge"] = "wheel"
     pip: tuple[str, ...] = ()
+    links: tuple[str, ...] = ()
+    """Packages by address, without its login."""
+    constraints: tuple[str, ...] = ()
+    origins: dict[str, str] = Field(default_factory=dict)
+    """The file and line that each of those three came from."""
+    python_hint: str | None = None
+    """The Pythons that suit the project, as a version specifier."""
+    system: tuple[str, ...] = ()
     as_of: date | None = None
     image: str | None = None
     env: str | None = None
     name: str | None = None
     note: str | None = None
+    expect: dict[str, str] = Field(default_factory=dict)
+    """A status or a cause by workload, where "" stands for all."""
+
+    @property
+    def adds_packages(self) -> bool:
+        return bool(self.pip or self.links or self.system)
 
 
 class Build(Record):
@@ -94,7 +108,7 @@ class Stack(StackFacts):
     @property
     def is_fully_listed(self) -> bool:
         """Whether the catalogue knows all the GPU code in it."""
-        return bool(self.build and self.build.sass and not self.request.pip)
+        return bool(self.build and self.build.sass and not self.request.adds_packages)
 
     @property
     def replaces_cudnn(self) -> bool:

@@ -22,7 +22,10 @@ class TrialSpec(Record):
     deadline: float
     env: dict[str, str] = Field(default_factory=dict)
     files: dict[str, bytes] = Field(default_factory=dict)
-    """Written into the trial's own, otherwise empty, working folder."""
+    """Written into the trial's working folder."""
+    workspace: str | None = None
+    """The digest of the project that it runs in. With none, that folder is new and empty."""
+    is_setup: bool = False
     keep: str | None = None
     """A regular expression for lines to keep when a long log is cut."""
 
@@ -46,6 +49,8 @@ class Observation(Record):
     """The command's last Python died of an exception, or an earlier one of a CUDA error."""
     start_error: str | None = None
     duration: float = 0.0
+    silent_for: float = 0.0
+    """The seconds from its last output to its end."""
     log: str = ""
     loaded: tuple[Loaded, ...] = ()
     used_gpu: bool | None = None
@@ -85,6 +90,7 @@ class TrialSummary:
     used_gpu: bool | None
     xids: tuple[int, ...]
     timed_out: bool = False
+    silent_for: float = 0.0
 
     @classmethod
     def of(cls, result: TrialResult) -> "TrialSummary":
@@ -98,4 +104,5 @@ class TrialSummary:
             seen.used_gpu,
             seen.xids,
             seen.timed_out,
+            seen.silent_for,
         )

@@ -1,6 +1,7 @@
 """Durations, sizes and counts, read and written as people do."""
 
 import re
+from collections.abc import Sequence
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = (
@@ -44,3 +45,8 @@ def format_size(size: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def abridged(names: Sequence[str], most: int = 6) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

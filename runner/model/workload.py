@@ -9,13 +9,27 @@ from runner.model.base import Record
 DEFAULT_TRIALS = 3
 
 
+class Mount(Record):
+    source: Path
+    target: str
+    """Absolute, or from the trial's working folder, or from its home with ~/."""
+    writable: bool = False
+
+    @property
+    def is_absolute(self) -> bool:
+        return self.target.startswith("/")
+
+
 class Sandbox(Record):
-    """What a container may do. The local engine has no such limits."""
+    """What a trial may do. Of these, the local engine heeds only the last two."""
 
     network: bool = False
     root: bool = False
     capabilities: tuple[str, ...] = ()
     shm_size: int | None = None
+    mounts: tuple[Mount, ...] = ()
+    original: Path | None = None
+    """A folder that trials get a copy of, and must not change."""
 
 
 class Workload(Record):
@@ -28,6 +42,10 @@ class Workload(Record):
     """Text for a shell, or the arguments of a program."""
     folder: Path
     """Where the user's relative paths start."""
+    project: Path | None = None
+    not_copied: tuple[Path, ...] = ()
+    """Our own files, which may lie in the project."""
+    setup: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: dict[str, str] = Field(default_factory=dict)
     trials: int = DEFAULT_TRIALS

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from runner.model.lock import Layer, Lock
+from runner.model.units import abridged
 
 # From glibc 2.41, old builds that ask for an executable stack load only with this.
 GLIBC_TUNABLES = "glibc.rtld.execstack=2"
@@ -42,9 +43,9 @@ def _title(layer: Layer) -> str:
     if layer.name == "python":
         python = next(package for package in layer.conda if package.name == "python")
         return f"Python {python.version}, from conda-forge"
+    if layer.apt:
+        return f"{abridged(layer.apt, _PACKAGES_NAMED)}, from Debian"
     largest = sorted(layer.packages, key=lambda package: -(package.size or 0))
-    title = ", ".join(f"{package.name} {package.version}" for package in largest[:_PACKAGES_NAMED])
-    if len(largest) > _PACKAGES_NAMED:
-        title += f" and {len(largest) - _PACKAGES_NAMED} more"
+    title = abridged([f"{package.name} {package.version}" for package in largest], _PACKAGES_NAMED)
     from_index = any(package.torch_index_file for package in layer.pip if package.name == "torch")
     return title + (", from PyTorch's wheel index" if from_index else "")

@@ -62,6 +62,7 @@ class Recipe:
             keep_trailing_newline=True,
         )
         adds_to_image = self.stack.request.image is not None
+        needs_conda = any(layer.conda or layer.build_tools for layer in self.lock.layers)
         return environment.get_template("Dockerfile.j2").render(
             stack=self.stack,
             lock=self.lock,
@@ -70,7 +71,7 @@ class Recipe:
             glibc_tunables=GLIBC_TUNABLES,
             home="/opt/cudamatrix",
             prefix=None if adds_to_image else IMAGE_PREFIX,
-            tools=["uv"] if adds_to_image else list(install.TOOLS),
+            tools=list(install.TOOLS) if needs_conda else ["uv"],
             labels={"recipe": RECIPE_LABEL, "stack": STACK_LABEL},
         )
 

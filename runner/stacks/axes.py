@@ -15,7 +15,7 @@ from runner.model.stack import Build, Stack, StackRequest
 from runner.model.versions import is_within, numbers, truncate
 from runner.stacks import catalogue, pip_rules
 from runner.stacks.published import published
-from runner.stacks.resolve import PREFERRED_PYTHONS, NeverBuilt, Resolver
+from runner.stacks.resolve import PREFERRED_PYTHONS, NeverBuilt, Resolver, suitable_pythons
 from runner.stacks.sources import Sources
 
 _FIELDS = {
@@ -89,6 +89,20 @@ class AxisMaker:
             self.emit(Event("notice", f"Skipped: {reason}"))
         return Axis(span.name, list(stacks), list(stacks.values()))
 
+    def ladder(self, base: StackRequest, first: str, last: str | None) -> list[Stack]:
+        """One build of each release, with the packages of its own time."""
+        family = catalogue.family_of(base)
+        newest = max((build.version for build in family), key=Version)
+        stacks = []
+        for release in _without_posts(Span("", first, last or newest), {b.version for b in family}):
+            build = self._build_for(base, [b for b in family if b.version == release])
+            with suppress(NeverBuilt):
+                held = {"version": release, "cuda": build.cuda if build else base.cuda}
+                stacks.append(self.resolver.resolve(base.model_copy(update=held)))
+        if not stacks:
+            raise BadInput(f"No release from {first} to {last or newest} fits. Give a wider range.")
+        return stacks
+
     def resolve(self, request: StackRequest) -> Stack:
         """A further stack for the search. One that cannot start here could tell nothing."""
         stack = self.resolver.resolve(request)
@@ -106,8 +120,7 @@ class AxisMaker:
                     self.sources, "torch", base.python or PREFERRED_PYTHONS["torch"][-1]
                 )
                 known |= {v for v in offered if numbers(v) > newest and "+" not in v}
-        # A .post release is the same code again.
-        releases = span.pick(v for v in known if v == truncate(v, 3) or truncate(v, 3) not in known)
+        releases = _without_posts(span, known)
         builds = {r: self._build_for(base, [b for b in family if b.version == r]) for r in releases}
         python = _common_python([build for build in builds.values() if build], base)
         last = builds[releases[-1]] if releases else None
@@ -214,10 +227,15 @@ class AxisMaker:
         return self.resolver.resolve(base.model_copy(update=held))
 
 
+def _without_posts(span: Span, known: set[str]) -> list[str]:
+    """A .post release is the same code again."""
+    return span.pick(v for v in known if v == truncate(v, 3) or truncate(v, 3) not in known)
+
+
 def _common_python(builds: Sequence[Build], base: StackRequest) -> str | None:
     """The one that most of them have."""
     if base.python or not builds:
         return base.python
-    counts = Counter(python for build in builds for python in build.pythons)
+    counts = Counter(python for build in builds for python in suitable_pythons(build, base))
     preferred = PREFERRED_PYTHONS[builds[0].framework]
     return max(counts, key=lambda python: (counts[python], python in preferred, numbers(python)))

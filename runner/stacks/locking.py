@@ -1,8 +1,9 @@
 """From a resolved stack to its lock."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import get_args
 
 from packaging.utils import canonicalize_name
@@ -11,12 +12,15 @@ from packaging.version import Version
 from runner.model.errors import StackUnavailable
 from runner.model.lock import CondaPackage, Layer, LayerName, Lock, PipPackage
 from runner.model.stack import Stack
-from runner.stacks import catalogue, conda_lock, pip_lock, pip_rules, uv
+from runner.stacks import catalogue, conda_lock, conflicts, pip_lock, pip_rules, source_packages, uv
 from runner.stacks.conda_lock import CondaPart
 from runner.stacks.index_lock import IndexLocker
 from runner.stacks.pip_lock import Given, PipProblem
 from runner.stacks.sources import Sources
 from runner.stacks.web import Web, open_web
+
+# What old source packages take for granted.
+_FOR_SETUP_PY = ("wheel", "cython")
 
 
 def inputs_of(stack: Stack) -> dict[str, str | list[str]]:
@@ -26,6 +30,9 @@ def inputs_of(stack: Stack) -> dict[str, str | list[str]]:
         "source": stack.source,
         "image": request.image,
         "pip": list(request.pip),
+        "links": list(request.links),
+        "constraints": list(request.constraints),
+        "system": list(request.system),
         "as_of": request.as_of.isoformat() if request.as_of else None,
     }
     return {key: value for key, value in inputs.items() if value}
@@ -73,11 +80,14 @@ class Locker:
             problems = list(pip_rules.problems_for_build(stack, conda.python, given))
             if unhashed:
                 held = (p for layer in unhashed.layers for p in layer.pip if p.name not in given)
-                pins = [f"{package.name}==={package.version}" for package in held]
+                pins = [f"{p.name}==={p.version}" for p in held if not p.url]
                 problems.insert(0, replace(problems[0], constraints=pins))
-            packages = self._solve(web, problems)
+            if problems[0].may_build:
+                own = source_packages.python_for_metadata(self._sources, conda.layers["python"])
+                problems = [replace(problem, interpreter=own) for problem in problems]
+            packages = self._solve(web, stack, problems)
         packages += [wheel.package for wheel in wheels]
-        return _in_layers(conda.layers, packages, stack.build.package)
+        return self._in_layers(stack, conda.layers, packages)
 
     def lock_additions(self, stack: Stack, python: str, installed: Mapping[str, str]) -> Lock:
         """Resolve an image's `pip` on top of the packages that it has."""
@@ -85,26 +95,77 @@ class Locker:
         release = "torch", Version(given["torch"].version).base_version if "torch" in given else ""
         build = next((b for b in catalogue.builds() if (b.package, b.version) == release), None)
         with open_web(self._sources) as web:
-            packages = self._solve(web, pip_rules.problems_for_image(stack, build, python, given))
-        layers = (Layer(name="packages", pip=tuple(packages)),)
+            problems = list(pip_rules.problems_for_image(stack, build, python, given))
+            packages = self._solve(web, stack, problems)
+        layers = self._in_layers(stack, {}, packages) or (Layer(name="packages"),)
         as_of = pip_rules.as_of(stack, build)
         return Lock(stack=stack.id, inputs=inputs_of(stack), as_of=as_of, layers=layers)
 
-    def _solve(self, web: Web, problems: Iterable[PipProblem]) -> list[PipPackage]:
+    def _solve(self, web: Web, stack: Stack, problems: Sequence[PipProblem]) -> list[PipPackage]:
         """The answer to the first that has one."""
-        conflict = None
         for problem in problems:
             try:
-                return [_hashed(pin, web) for pin in pip_lock.solve(self._sources, problem)]
+                pins = pip_lock.solve(self._sources, problem)
             except uv.Unsatisfiable as error:
-                conflict = error
-        raise StackUnavailable(f"Its packages could not be resolved. {conflict}")
+                said = str(error)
+                continue
+            if any(pin.is_source for pin in pins):
+                with suppress(uv.Unsatisfiable):
+                    helped = replace(problem, requirements=[*problem.requirements, *_FOR_SETUP_PY])
+                    pins = pip_lock.solve(self._sources, helped)
+            return [_hashed(pin, web) for pin in pins]
+        can_have = partial(self._can_have, stack, problems[-1])
+        raise StackUnavailable(
+            f"Its packages could not be resolved. {conflicts.explain(stack, said, can_have)}"
+        )
+
+    def _can_have(self, stack: Stack, problem: PipProblem, kept: Sequence[str]) -> bool:
+        request = stack.request
+        dropped = {*request.pip, *request.links, *request.constraints} - set(kept)
+
+        def rest(texts: Iterable[str]) -> list[str]:
+            return [text for text in texts if text not in dropped]
+
+        fewer = replace(
+            problem,
+            requirements=rest(problem.requirements),
+            links=rest(problem.links),
+            constraints=rest(problem.constraints),
+        )
+        return pip_lock.is_solvable(self._sources, fewer)
+
+    def _in_layers(
+        self, stack: Stack, conda: Mapping[LayerName, list[CondaPackage]], pip: list[PipPackage]
+    ) -> tuple[Layer, ...]:
+        def layer(name: LayerName) -> Layer:
+            own = sorted((p for p in pip if _layer_of(p, stack) == name), key=lambda p: p.name)
+            return Layer(
+                name=name,
+                conda=tuple(conda.get(name, ())),
+                pip=tuple(own),
+                apt=stack.request.system if name == "system" else (),
+                build_tools=source_packages.build_tools(self._sources, own),
+            )
+
+        return tuple(each for each in map(layer, get_args(LayerName)) if each.packages or each.apt)
+
+
+def _layer_of(package: PipPackage, stack: Stack) -> LayerName:
+    if not stack.build or package.is_source:
+        return "packages"
+    if pip_rules.CUDA_WHEEL.fullmatch(package.name):
+        return "cuda"
+    return "framework" if package.name in (stack.build.package, "triton") else "packages"
 
 
 def _hashed(pin: uv.Pin, web: Web) -> PipPackage:
-    hashes = sorted({file.sha256 or web.sha256(file.url) for file in pin.files})
     return PipPackage(
-        name=pin.name, version=pin.version, sha256=tuple(hashes), size=pin.files[0].size
+        name=pin.name,
+        version=pin.version,
+        url=pin.link,
+        is_source=pin.is_source,
+        sha256=tuple(sorted({file.sha256 or web.sha256(file.url) for file in pin.files})),
+        size=pin.files[0].size if pin.files else None,
     )
 
 
@@ -114,22 +175,3 @@ def _as_given(versions: Mapping[str, str]) -> dict[str, Given]:
         with suppress(ValueError):  # not a name or version that pip could be asked for
             given[str(canonicalize_name(name, validate=True))] = Given(str(Version(version)))
     return given
-
-
-def _in_layers(
-    conda: Mapping[LayerName, list[CondaPackage]], pip: list[PipPackage], framework: str
-) -> tuple[Layer, ...]:
-    def layer_of(package: PipPackage) -> LayerName:
-        if pip_rules.CUDA_WHEEL.fullmatch(package.name):
-            return "cuda"
-        return "framework" if package.name in (framework, "triton") else "packages"
-
-    layers = (
-        Layer(
-            name=name,
-            conda=tuple(conda.get(name, ())),
-            pip=tuple(sorted((p for p in pip if layer_of(p) == name), key=lambda p: p.name)),
-        )
-        for name in get_args(LayerName)
-    )
-    return tuple(layer for layer in layers if layer.packages)

@@ -1,25 +1,23 @@
-"""A matrix: its stacks, multiplied out and resolved, and its workloads."""
+"""A matrix: its stacks, multiplied out and resolved."""
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
-from runner.guest.workloads import parameters
-from runner.model.errors import BadInput, suggest
+from runner.model.errors import BadInput
 from runner.model.events import Emit, Event
 from runner.model.stack import Framework, Stack, StackRequest
 from runner.model.versions import is_within
-from runner.model.workload import DEFAULT_TRIALS, Sandbox, Workload
 from runner.stacks import values
+from runner.stacks.requirements.wishes import Wishes
 from runner.stacks.resolve import NeverBuilt, Resolver
 from runner.stacks.schema import (
     ExcludeEntry,
     MatrixFile,
     StackEntry,
-    WorkloadEntry,
     located,
     validate,
 )
@@ -35,6 +33,15 @@ class Entries:
     content: MatrixFile
     folder: Path
     where: Callable[[Sequence[str | int]], str]
+    wishes: Mapping[int, Wishes] = field(default_factory=dict)
+    """What the files of packages ask for, by the place of the stack that has them."""
+
+    def requests(self, index: int) -> list[StackRequest]:
+        wishes, requests = (
+            self.wishes.get(index),
+            _requests(self.content.stacks[index], self.folder),
+        )
+        return list(map(wishes.added_to, requests) if wishes else requests)
 
 
 def read_matrix(path: Path) -> Entries:
@@ -49,9 +56,9 @@ def resolve_stacks(entries: Entries, resolver: Resolver, emit: Emit) -> list[Sta
     if sum(map(_size, entries.content.stacks)) > MAX_COMBINATIONS:
         raise BadInput(f"The lists multiply to over {MAX_COMBINATIONS} stacks. Shorten them.")
     stacks: dict[str, Stack] = {}
-    for index, entry in enumerate(entries.content.stacks):
+    for index in range(len(entries.content.stacks)):
         try:
-            for stack in _resolve_entry(entry, entries, resolver, emit):
+            for stack in _resolve_entry(index, entries, resolver, emit):
                 if stack.id not in stacks or stacks[stack.id].is_control:
                     stacks[stack.id] = stack
                 elif stack.request.name not in (None, stacks[stack.id].request.name):
@@ -73,11 +80,9 @@ def _size(entry: StackEntry) -> int:
     return math.prod(len(axis) or 1 for axis in axes)
 
 
-def _resolve_entry(
-    entry: StackEntry, entries: Entries, resolver: Resolver, emit: Emit
-) -> list[Stack]:
+def _resolve_entry(index: int, entries: Entries, resolver: Resolver, emit: Emit) -> list[Stack]:
     stacks, missing = [], []
-    requests = list(requests_of(entry, entries.folder))
+    requests = entries.requests(index)
     for request in requests:
         if _is_excluded(request, entries.content.exclude, emit):
             continue
@@ -96,10 +101,12 @@ def _resolve_entry(
     return stacks
 
 
-def requests_of(entry: StackEntry, folder: Path) -> Iterator[StackRequest]:
+def _requests(entry: StackEntry, folder: Path) -> Iterator[StackRequest]:
     shared = StackRequest(
         source=entry.source,
         pip=tuple(entry.pip),
+        system=tuple(sorted(set(entry.system))),
+        expect=entry.expect,
         as_of=entry.as_of,
         name=entry.name,
         note=entry.note,
@@ -171,58 +178,3 @@ def _with_distinct_names(stacks: Sequence[Stack]) -> list[Stack]:
         else stack
         for stack, name in zip(stacks, names, strict=True)
     ]
-
-
-def read_workloads(entries: Entries) -> list[Workload]:
-    workloads: dict[str, Workload] = {}
-    for index, entry in enumerate(entries.content.workloads):
-        try:
-            workload = _workload(entry, entries.folder)
-            if workloads.setdefault(workload.name, workload) != workload:
-                raise BadInput(f"Two workloads are called {workload.name}. Give one a `name`.")
-        except BadInput as error:
-            raise located(entries.where(("workloads", index)), error) from error
-    return list(workloads.values())
-
-
-def _workload(entry: WorkloadEntry, folder: Path) -> Workload:
-    script = folder / os.path.expanduser(entry.script) if entry.script else None
-    builtin = None
-    if script and not os.path.isfile(script):
-        raise BadInput(f"There is no script {script}.")
-    if not script and not entry.command:
-        builtin = check_builtin(entry.builtin or entry.name or "", entry.args)
-    own_name = entry.name if entry.script or entry.command or entry.builtin else None
-    return Workload(
-        name=own_name or builtin or (script.stem if script else "command"),
-        builtin=builtin,
-        script=script,
-        command=tuple(entry.command) if isinstance(entry.command, list) else entry.command,
-        folder=folder,
-        args=tuple(entry.args),
-        env=entry.env,
-        trials=entry.trials or DEFAULT_TRIALS,
-        timeout=entry.timeout,
-        survive=entry.survive,
-        match=entry.match,
-        sandbox=Sandbox(
-            network=entry.network,
-            root=entry.root,
-            capabilities=tuple(entry.capabilities),
-            shm_size=entry.shm_size,
-        ),
-    )
-
-
-def check_builtin(name: str, args: Sequence[str]) -> str:
-    builtin = name.lower().replace("_", "-")
-    if builtin not in parameters.BUILTINS:
-        raise BadInput(
-            f"There is no built-in workload {name}. {suggest(name, parameters.BUILTINS)} "
-            "Your own needs `script` or `command`."
-        )
-    try:
-        parameters.parse(builtin, args, on_gpu=True)
-    except ValueError as error:
-        raise BadInput(str(error)) from error
-    return builtin

@@ -53,15 +53,28 @@ def problems_for_build(
     # Few releases declare these two, though most use them and break on much newer ones.
     implied = [] if build.source == "conda-forge" else ["numpy", "setuptools"]
     limits = _known_limits(build)
-    problem = PipProblem(
-        python, asked + implied, as_of(stack, build), given, limits, _cudnn_override(stack)
-    )
-    yield problem
-    named = by_name(stack.request.pip)
+    problem = _problem(stack, python, asked + implied, as_of(stack, build), given)
+    problem = replace(problem, overrides=_cudnn_override(stack))
+    yield _limited(problem, limits)
+    named = by_name([*stack.request.pip, *stack.request.constraints])
     kept = [limit for limit in limits if Requirement(limit).name not in named]
     if kept != limits:
-        yield replace(problem, constraints=kept)
-    yield replace(problem, requirements=asked, constraints=kept)
+        yield _limited(problem, kept)
+    yield _limited(replace(problem, requirements=asked), kept)
+
+
+def _problem(
+    stack: Stack, python: str, asked: list[str], day: date | None, given: Mapping[str, Given]
+) -> PipProblem:
+    request = stack.request
+    may_build = bool(request.links or by_name(request.pip).keys() - set(COMPANIONS))
+    return PipProblem(
+        python, asked, day, given, request.constraints, links=request.links, may_build=may_build
+    )
+
+
+def _limited(problem: PipProblem, limits: Iterable[str]) -> PipProblem:
+    return replace(problem, constraints=[*problem.constraints, *limits])
 
 
 def problems_for_image(
@@ -76,10 +89,9 @@ def problems_for_image(
         if name not in wanted or wanted[name].specifier.contains(package.version, prereleases=True)
     }
     asked = [*stack.request.pip, *(_companion_pins(stack, build, kept) if build else [])]
-    yield PipProblem(python, asked, as_of(stack, build), kept)
-    yield PipProblem(
-        python, asked, as_of(stack, build), fixed, _known_limits(build) if build else []
-    )
+    yield _problem(stack, python, asked, as_of(stack, build), kept)
+    freer = _problem(stack, python, asked, as_of(stack, build), fixed)
+    yield _limited(freer, _known_limits(build) if build else [])
 
 
 def _is_framework(name: str) -> bool:

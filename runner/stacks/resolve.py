@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -44,7 +45,7 @@ class Resolver:
                 problem=f"It is not in the catalogue, and could not be looked up. {error}",
             )
         request = request.model_copy(update={"pip": _other_packages(request.pip, build)})
-        cudnn, python = _choose_cudnn(build, request.cudnn), _choose_python(build, request.python)
+        cudnn, python = _choose_cudnn(build, request.cudnn), _choose_python(build, request)
         name = build.framework + build.version + _part("cuda", build.cuda) + _part("cudnn", cudnn)
         name += f"-py{python}" + ("-conda" if build.source == "conda-forge" else "")
         return Stack(
@@ -169,13 +170,27 @@ def _nearest(versions: Iterable[str], wanted: str) -> list[str]:
     return [ordered[index] for index in closest[:_NEAREST_SHOWN]]
 
 
-def _choose_python(build: Build, wanted: str | None) -> str:
-    if wanted:
-        return wanted
-    preferred = [p for p in PREFERRED_PYTHONS[build.framework] if p in build.pythons]
+def _choose_python(build: Build, request: StackRequest) -> str:
+    if request.python:
+        return request.python
     if not build.pythons:
         raise NeverBuilt(f"{build} has no wheel for a Python that cudamatrix knows.")
-    return (*preferred, *build.pythons)[0]
+    pythons = suitable_pythons(build, request)
+    return next((p for p in PREFERRED_PYTHONS[build.framework] if p in pythons), pythons[0])
+
+
+def suitable_pythons(build: Build, request: StackRequest) -> Sequence[str]:
+    """Those that the project asks for, or else the nearest."""
+    hint = SpecifierSet(request.python_hint or "")
+
+    def fits(python: str) -> bool:
+        return f"{python}.0" in hint or f"{python}.99" in hint
+
+    is_too_old = any(fits(f"3.{minor}") for minor in range(30)) and not any(
+        fits(f"3.{minor}") for python in build.pythons for minor in range(numbers(python)[1] + 1)
+    )
+    nearest = build.pythons[-1:] if is_too_old else build.pythons[:1]
+    return list(filter(fits, build.pythons)) or nearest
 
 
 def _choose_cudnn(build: Build, wanted: str | None) -> str | None:
@@ -216,7 +231,8 @@ def _part(name: str, value: str | None) -> str:
 
 def _suffix(request: StackRequest) -> str:
     inputs = [sorted(request.pip), str(request.as_of)]
-    return f"-{digest(inputs)[:6]}" if request.pip or request.as_of else ""
+    inputs += map(sorted, filter(None, [request.links, request.constraints, request.system]))
+    return f"-{digest(inputs)[:6]}" if inputs != [[], "None"] else ""
 
 
 def _id_of_existing(request: StackRequest) -> str:

@@ -46,6 +46,24 @@ def _arguments(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else value
 
 
+def _by_workload(value: object) -> object:
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return dict.fromkeys(value, "fail")
+    return {"": value} if isinstance(value, str) else value
+
+
+def _mount(value: object) -> object:
+    return values.mount(value) if isinstance(value, str) else value
+
+
+def _mounts(value: object) -> object:
+    """Also `{source: target}` for each."""
+    is_by_source = isinstance(value, dict) and "source" not in value
+    if isinstance(value, dict) and is_by_source:
+        return [f"{source}:{target}" for source, target in value.items()]
+    return _listed(value)
+
+
 def _no_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("This holds a NUL character. Remove it.")
@@ -56,6 +74,7 @@ Many = Annotated[list[T], BeforeValidator(_listed)]
 Text = Annotated[str, AfterValidator(_no_nul)]
 Name = Annotated[str, _from_text(values.name)]
 Duration = Annotated[float, _from_text(parse_duration)]
+Expected = Annotated[str, _from_text(values.expectation)]
 
 
 class Entry(BaseModel):
@@ -91,6 +110,9 @@ class StackEntry(Axes):
     env: Many[Text] = []
     source: Annotated[Literal["wheel", "conda-forge"], _from_text(str.lower)] = "wheel"
     pip: Many[Annotated[str, _from_text(values.requirement)]] = []
+    requirements: Many[Text] | None = None
+    system: Many[Annotated[str, _from_text(values.debian_package)]] = []
+    expect: Annotated[dict[str, Expected], BeforeValidator(_by_workload)] = {}
     as_of: Annotated[date, _from_text(values.day)] | None = None
     name: Name | None = None
     note: str | None = None
@@ -101,7 +123,7 @@ class StackEntry(Axes):
         if len(kinds) != 1:
             raise ValueError("A stack needs exactly one of torch, mxnet, image and env.")
         fixed = ["cuda", "cudnn", "python", "source"] if self.image or self.env else []
-        for key in fixed + ["pip", "as_of"] * bool(self.env):
+        for key in fixed + ["pip", "requirements", "system", "as_of"] * bool(self.env):
             if key in self.model_fields_set:
                 raise ValueError(f"An `{kinds[0]}` stack is used as it is. Remove `{key}`.")
         return self
@@ -117,6 +139,12 @@ class ExcludeEntry(Axes):
         return self
 
 
+class MountEntry(Entry):
+    source: Text
+    target: Text | None = None
+    writable: bool = False
+
+
 class WorkloadEntry(Entry):
     name: Name | None = None
     script: Text | None = None
@@ -128,6 +156,11 @@ class WorkloadEntry(Entry):
     timeout: Duration | None = None
     survive: Duration | None = None
     match: Annotated[str, _from_text(values.pattern)] | None = None
+    project: Text | None = None
+    setup: Many[Text] = []
+    mounts: Annotated[
+        list[Annotated[MountEntry, BeforeValidator(_mount)]], BeforeValidator(_mounts)
+    ] = []
     network: bool = False
     root: bool = False
     capabilities: Many[Annotated[str, _from_text(values.capability)]] = []
@@ -197,7 +230,8 @@ def located(where: str, problem: object) -> BadInput:
 def _explain(kind: type[Entry], error: Any) -> str:
     place = error["loc"]
     if error["type"] == "extra_forbidden":
-        holder = _SECTIONS[place[0]] if len(place) > 1 else kind
+        holder = _SECTIONS.get(place[0], kind) if len(place) > 1 else kind
+        holder = MountEntry if "mounts" in place[:-1] else holder
         return f"Unknown key `{place[-1]}`. {suggest(place[-1], holder.model_fields)}"
     keys = [
         part for part in place if part in {*StackEntry.model_fields, *WorkloadEntry.model_fields}

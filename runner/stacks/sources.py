@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,15 +24,63 @@ _LONGEST_VARIABLE = 130_000  # Linux allows 128 KiB
 _SHORTEST_SECRET = 6  # hiding a shorter word everywhere would garble error messages
 
 
+@dataclass
+class ProjectSources:
+    """What a project's own files add to the user's settings."""
+
+    places: dict[str, list[str]] = field(default_factory=dict)
+    """By the name of the setting."""
+    logins: list[str] = field(default_factory=list)
+    """Each as the start of an address: https://user:password@host."""
+
+    def add(self, setting: str, place: str) -> None:
+        if place not in self.places.setdefault(setting, []):
+            self.places[setting].append(place)
+
+    def keep_login(self, url: str) -> str:
+        """`url` without its login, which must reach no lock. ssh's user is no secret."""
+        found = re.match(r"(?:git\+)?(https?://[^/]*@[^/]+)", url)
+        self.logins += [found[1]] if found and found[1] not in self.logins else []
+        return install.without_login(url) if found else url
+
+
+def without_secrets(text: str) -> str:
+    return _CONDA_TOKEN.sub("***", _LOGIN.sub("***@", text))
+
+
 class Sources:
     """The user's settings, read on first use."""
 
     def __init__(self, cache: Path) -> None:
         self.cache = cache / "resolver"
+        self._project = ProjectSources()
+
+    def include(self, project: ProjectSources) -> None:
+        for setting, places in project.places.items():
+            for place in places:
+                self._project.add(setting, place)
+        self._project.logins += project.logins
+        for derived in ("settings", "_secrets"):
+            vars(self).pop(derived, None)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         """In the form that the installer takes."""
+        found = self._configured | {"logins": self._project.logins}
+        for setting, places in self._project.places.items():
+            if setting == "index_url":
+                if not _is_pips_default(places[-1]):  # the user's mirror stands for that one
+                    found[setting] = _with_netrc_login(places[-1])
+            elif setting == "trusted_hosts":
+                found[setting] = found[setting] + places
+            else:
+                # Old files name indexes that have closed. pip goes on without one; uv stops.
+                alive = (url for url in places if not _is_pips_default(url) and _answers(url))
+                found[setting] = found[setting] + list(map(_with_netrc_login, alive))
+        return found
+
+    @cached_property
+    def _configured(self) -> dict[str, Any]:
         found = install.configured_sources()
         uv_index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
         found["index_url"] = found["index_url"] or uv_index
@@ -76,6 +125,23 @@ class Sources:
         with tempfile.TemporaryDirectory(prefix="cudamatrix-") as scratch:
             yield install.client_environment(self.settings, Path(scratch))
 
+    def for_pip(self) -> dict[str, str]:
+        """The variables that make a plain pip, in a stack, use these settings."""
+        settings = self.settings
+        chosen = {
+            "PIP_INDEX_URL": settings["index_url"],
+            "PIP_EXTRA_INDEX_URL": " ".join(settings["extra_index_urls"]),
+            "PIP_FIND_LINKS": " ".join(settings["find_links"]),
+            "PIP_TRUSTED_HOST": " ".join(settings["trusted_hosts"]),
+            "PIP_NO_INDEX": "1" * settings["no_index"],
+        }
+        return {name: value for name, value in chosen.items() if value}
+
+    def certificates(self) -> str:
+        """All that the user trusts, as a PEM bundle."""
+        with self.client_environment() as environment:
+            return Path(environment["SSL_CERT_FILE"]).read_text()
+
     def with_login(self, url: str) -> str:
         """`url` with the login of the configured source on the same host, if there is one."""
         host = urlsplit(url).netloc
@@ -85,18 +151,17 @@ class Sources:
         return url
 
     def redact(self, text: str) -> str:
-        text = _CONDA_TOKEN.sub("***", _LOGIN.sub("***@", text))
+        text = without_secrets(text)
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return text
 
     def _addresses(self) -> list[str]:
-        single = [self.settings[key] for key in ("index_url", "torch_index", "conda_channel")]
-        return [
-            *filter(None, single),
-            *self.settings["extra_index_urls"],
-            *self.settings["find_links"],
-        ]
+        own = self._configured
+        single = [own[key] for key in ("index_url", "torch_index", "conda_channel")]
+        projects = (place for places in self._project.places.values() for place in places)
+        several = [*own["extra_index_urls"], *own["find_links"], *projects, *self._project.logins]
+        return [*filter(None, single), *several]
 
     @cached_property
     def _secrets(self) -> list[str]:
@@ -123,6 +188,25 @@ def _is_remote(url: str) -> bool:
 
 def _exists(url: str) -> bool:
     return _is_remote(url) or os.path.exists(unquote(url.removeprefix("file://")))
+
+
+def _is_pips_default(url: str) -> bool:
+    from pip._internal.models.index import PyPI
+
+    return (urlsplit(url).hostname or "").replace(".python.", ".") == PyPI.netloc  # its old name
+
+
+def _answers(url: str) -> bool:
+    """A refusal or an unknown certificate counts as an answer, which the user can then act on."""
+    import requests
+
+    if not _is_remote(url):
+        return _exists(url)
+    try:
+        requests.head(url, timeout=10)
+    except requests.RequestException as error:
+        return isinstance(error, requests.exceptions.SSLError)
+    return True
 
 
 def _check_address(name: str, url: str | None) -> None:

@@ -1,5 +1,7 @@
 """Resolving requirements with uv, for another Python than this one."""
 
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -8,7 +10,9 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
+from runner.guest import lenient_setup
 from runner.guest.install import index_options
 from runner.model.errors import StackUnavailable
 from runner.stacks.sources import Sources
@@ -38,7 +42,13 @@ class Pin:
     name: str
     version: str
     files: tuple[File, ...]
-    """The wheels that fit, or else the source archive."""
+    """The wheels that fit, or else the source archive. A git repository has none."""
+    link: str | None = None
+    """The address that it was asked for by, with the commit in place of a branch."""
+
+    @property
+    def is_source(self) -> bool:
+        return not any(urlsplit(file.url).path.endswith(".whl") for file in self.files)
 
     @property
     def uploaded(self) -> date | None:
@@ -52,32 +62,39 @@ def resolve(
     python: str,
     constraints: Sequence[str] = (),
     overrides: Sequence[str] = (),
+    interpreter: str = sys.executable,
 ) -> list[Pin]:
     from uv import find_uv_bin
 
     with tempfile.TemporaryDirectory() as scratch, sources.client_environment() as environment:
         command = [find_uv_bin(), "pip", "compile", "-", "--quiet", "--format=pylock.toml"]
-        command += [f"--python={sys.executable}", f"--python-version={python}"]
+        command += [f"--python={interpreter}", f"--python-version={python}"]
         command += [f"--cache-dir={sources.cache / 'uv'}", *index_options(sources.settings)]
         for kind, lines in (("constraints", constraints), ("overrides", overrides)):
             if lines:
                 Path(scratch, kind).write_text("\n".join(lines))
                 command.append(f"--{kind}={Path(scratch, kind)}")
+        shutil.copy(lenient_setup.__file__, Path(scratch, "sitecustomize.py"))
         done = subprocess.run(
             [*command, *options],
             input="\n".join(requirements),
-            env=environment,
+            env=environment | {"PYTHONPATH": scratch},
             capture_output=True,
             encoding="utf-8",
             errors="replace",
         )
     if done.returncode == 0:
         return [_pin(package) for package in tomllib.loads(done.stdout).get("packages", [])]
-    message = sources.redact(" ".join(done.stderr.split()).removeprefix("error: "))[:1200]
+    message = sources.redact(" ".join(done.stderr.split()).removeprefix("error: "))
+    if len(message) > 1200:  # a traceback, or a long chain of reasons: either ends with the point
+        message = f"{message[:500]} [...] {message[-700:]}"
     is_refused = "could not be queried" in message
     if "not found in the package registry" in message and not is_refused:
         message += " Check the name, and the address and login of your pip index."
-    if not is_refused and ("No solution found" in message or "Failed to build" in message):
+    if "Git operation failed" in message or "Git executable not found" in message:
+        raise StackUnavailable(f"A git repository could not be fetched; check its line. {message}")
+    is_conflict = re.search(r"No solution found|Failed to build|conflicting URLs", message)
+    if is_conflict and not is_refused:
         raise Unsatisfiable(message)
     raise StackUnavailable(
         f"Its packages could not be looked up; check the network and your pip settings. {message}"
@@ -95,4 +112,12 @@ def _pin(package: dict[str, Any]) -> Pin:
         )
         for entry in entries
     )
-    return Pin(package["name"], package["version"], files)
+    # One that is asked for by its address has no version until it is built.
+    return Pin(package["name"], package.get("version", "0"), files, _link(package))
+
+
+def _link(package: dict[str, Any]) -> str | None:
+    git, archive = package.get("vcs", {}), package.get("archive", {})
+    link = f"git+{git['url']}@{git['commit-id']}" if git else archive.get("url")
+    inner = (git or archive).get("subdirectory")
+    return f"{link}#subdirectory={inner}" if inner else link

@@ -5,8 +5,13 @@ Each reader returns the clean form, or raises ValueError with the cure.
 
 import re
 from datetime import date
+from typing import get_args
 
 from packaging.requirements import InvalidRequirement, Requirement
+
+from runner.model.errors import suggest
+from runner.model.failure import Cause
+from runner.model.lock import DEBIAN_PACKAGE
 
 
 def release(text: str) -> str:
@@ -103,3 +108,28 @@ def capability(text: str) -> str:
     if re.fullmatch(r"[A-Z_]+", clean):
         return clean
     raise ValueError(f"{text!r} is not a Linux capability. Write it like SYS_PTRACE.")
+
+
+def debian_package(text: str) -> str:
+    if re.fullmatch(DEBIAN_PACKAGE, text.strip()):
+        return text.strip()
+    raise ValueError(f"{text!r} is not a Debian package. Give one name an entry, like libgl1.")
+
+
+def expectation(text: str) -> str:
+    clean = re.sub(r"^(fail)(s|ure|ed)$|^(pass)es$", r"\1\3", text.strip().lower())
+    choices = ("pass", "fail", "flaky", "unavailable", *get_args(Cause))
+    if clean in choices:
+        return clean
+    raise ValueError(f"{text!r} is neither a status nor a cause. {suggest(clean, choices)}")
+
+
+def mount(text: str) -> dict[str, object]:
+    """As for `docker run -v`, but the target may be left out."""
+    parts = text.split(":")
+    mode = parts.pop() if len(parts) > 1 and parts[-1] in ("ro", "rw") else "ro"
+    if len(parts) > 2 or not all(parts):
+        raise ValueError(
+            f"{text!r} is not a mount. Write it like data, /mnt/coco:data or results:results:rw."
+        )
+    return dict(zip(("source", "target"), parts, strict=False)) | {"writable": mode == "rw"}

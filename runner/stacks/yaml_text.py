@@ -1,6 +1,5 @@
 """Reading YAML as text: every scalar stays a string, and every value remembers its line."""
 
-import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,11 +7,11 @@ from pathlib import Path
 import yaml
 
 from runner.model.errors import BadInput
+from runner.stacks.text_files import read_text
 
 Place = tuple[str | int, ...]
 Value = str | list["Value"] | dict[str, "Value"] | None
 
-MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 _MAX_DEPTH = 20
 
@@ -71,7 +70,7 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
-    text = _read_text(path)
+    text = read_text(path)
     document = Document(path)
     try:
         root = yaml.compose(text, yaml.SafeLoader)
@@ -91,19 +90,3 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
         line = text.partition("\N{NO-BREAK SPACE}")[0].count("\n") + 1
         return f"Line {line} has a no-break space, as web pages leave. Use a plain one."
     return f"This is not YAML: {error.problem}."
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
-    if len(data) > MAX_BYTES:
-        raise BadInput(f"{path} is over 1 MB, which is too large for a matrix file.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeError as error:
-        line = data[: getattr(error, "start", 0)].count(b"\n") + 1
-        raise BadInput(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from error

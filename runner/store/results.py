@@ -10,7 +10,7 @@ from runner.model.files import keep_out_of_git
 from runner.model.trial import TrialResult
 
 STORE_VERSION = 1
-FOLDER = ".cudamatrix"
+RESULTS_FOLDER = ".cudamatrix"
 _SCHEMA = (
     """CREATE TABLE trials (
         id TEXT PRIMARY KEY,
@@ -58,7 +58,7 @@ class ResultStore:
 
 
 def store_path(project: Path) -> Path:
-    return project / FOLDER / "results.sqlite"
+    return project / RESULTS_FOLDER / "results.sqlite"
 
 
 @contextmanager

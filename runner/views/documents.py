@@ -26,7 +26,8 @@ def stack_document(stack: Stack) -> Json:
     return stack.facts.model_dump() | {
         "name": request.name,
         "source": stack.source,
-        "pip": list(request.pip),
+        "pip": [*request.pip, *request.links],
+        "system": list(request.system),
         "note": request.note,
     }
 
@@ -37,7 +38,7 @@ def rendered_document(stack: Stack, rendered: "Rendered", folder: str) -> Json:
     elif rendered is None:
         reason = (
             "It is rendered at `build`, from what the image holds."
-            if stack.request.pip
+            if stack.request.adds_packages
             else "It is used as it is."
         )
         outcome = {"status": "skipped", "reason": reason, "folder": None}
@@ -91,6 +92,8 @@ def run_document(run: "Run", commands: "Commands") -> Json:
 
 
 def _cell_document(cell: "Cell", run: "Run", commands: "Commands | None") -> Json:
+    from runner.workflows.expectations import expected, news
+
     forecast, example = run.forecasts.get(cell.stack.id), cell.example
     failure = example.failure if example else None
     # A stack that never loaded has no measured versions; `requested` has those asked for.
@@ -113,6 +116,9 @@ def _cell_document(cell: "Cell", run: "Run", commands: "Commands | None") -> Jso
         "rate": list(rates.interval(cell.failures, cell.trials)) if cell.trials else None,
         "rate_ruled_out": rates.rate_ruled_out(cell.trials) if run.is_evidence(cell) else None,
         "seconds_survived": round(cell.seconds_survived, 3),
+        "seconds_to_failure": [round(seconds, 3) for seconds in cell.seconds_to_failure],
+        "expected": expected(cell),
+        "news": news(cell, run),
         "used_gpu": cell.used_gpu if run.gpu else False,
         "trial_ids": [result.id for result in cell.results],
         "replay": commands.replay(cell, example.seed) if commands and example else None,

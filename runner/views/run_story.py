@@ -14,8 +14,10 @@ from runner.views.run_forecasts import show_beside_results, show_for_other_cards
 from runner.views.run_table import CPU_WARNING, percent_above, show_table
 from runner.views.tables import show_problems
 from runner.workflows.cells import FAILED_AS_PREDICTED, Cell, Run
+from runner.workflows.expectations import news
 
 _RARE = 0.1  # the failure rate that the suggested longer run would rule out
+_LONG_SILENCE = 60  # seconds
 _SAME_HOST = "A stack varies neither the driver nor the operating system"
 
 
@@ -33,6 +35,12 @@ class Commands(Protocol):
 
 def show_run(console: Console, run: Run, commands: Commands) -> None:
     show_for_other_cards(console, run, commands.check())
+    show_details(console, run, commands)
+    console.print()
+    _show_answer(console, run, commands)
+
+
+def show_details(console: Console, run: Run, commands: Commands) -> None:
     show_table(console, run)
     for probe in run.stalled:
         trial = probe.results[0]
@@ -53,8 +61,6 @@ def show_run(console: Console, run: Run, commands: Commands) -> None:
             show_command(console, "log", commands.log(trial.id))
     show_problems(console, _problems(run))
     show_beside_results(console, run)
-    console.print()
-    _show_answer(console, run, commands)
 
 
 def _show_failure(console: Console, heading: str, trial: TrialSummary, how_often: str) -> None:
@@ -78,6 +84,10 @@ def _problems(run: Run) -> Iterator[tuple[str, str, str]]:
             whole_stack = all(o.reason == cell.reason or o.status == "skipped" for o in row)
             subject = cell.stack.label + ("" if whole_stack else f": {cell.workload.name}")
             yield subject, cell.stopped_as, cell.reason
+        survived = (t for t in cell.with_outcome("pass") if t.timed_out)
+        if any(trial.silent_for > max(_LONG_SILENCE, trial.duration / 2) for trial in survived):
+            reason = "A trial that survived printed nothing in its second half. It may have hung."
+            yield f"{cell.stack.label}: {cell.workload.name}", "warning", reason
         xids = sorted({xid for trial in cell.with_outcome("pass") for xid in trial.xids})
         if xids:
             reason = (
@@ -107,6 +117,8 @@ def _show_answer(console: Console, run: Run, commands: Commands) -> None:
     untested = {c.stack.id for c in run.cells if c.status in ("unavailable", "error")}
     if ran and untested:
         console.print(f"{count(len(untested), 'stack')} could not be tested in full; see above.")
+    if any(cell.stack.request.expect for cell in run.cells) and not run.interrupted:
+        _show_news(console, run)
     if run.interrupted:
         console.print(Text("Interrupted: only the trials that had ended are counted.", "yellow"))
     if run.left_out:
@@ -123,9 +135,8 @@ def _show_workload(console: Console, cells: Sequence[Cell], run: Run) -> None:
     passed = list(filter(run.is_evidence, cells))
     console.print(Text(f"{cells[0].workload.name} fails on", "bold red"))
     for cell in failed:
-        indented(
-            console, f"{cell.stack.label} ({cell.failures} of {cell.trials}: {_summary(cell)})"
-        )
+        how = f"{cell.failures} of {cell.trials}: {_summary(cell)}{_time_to_failure(cell)}"
+        indented(console, f"{cell.stack.label} ({how})")
     if not passed:
         if len(failed) > 1:
             console.print(
@@ -135,7 +146,7 @@ def _show_workload(console: Console, cells: Sequence[Cell], run: Run) -> None:
         return
     console.print(Text("and passed on", "bold green"))
     for cell in passed:
-        indented(console, f"{cell.stack.label} ({_evidence(cell.trials, cell.seconds_survived)})")
+        indented(console, f"{cell.stack.label} ({evidence(cell.trials, cell.seconds_survived)})")
     fewest = min(cell.trials for cell in passed)
     unforeseen = (cell for cell in failed if cell.reason != FAILED_AS_PREDICTED)
     if any(
@@ -149,7 +160,22 @@ def _summary(cell: Cell) -> str:
     return ", ".join(dict.fromkeys(summaries))
 
 
-def _evidence(trials: int, seconds: float) -> str:
+def _time_to_failure(cell: Cell) -> str:
+    """Only of a long run, where it says how long a pass must last to mean anything."""
+    times = cell.seconds_to_failure
+    ends = dict.fromkeys(map(format_duration, (min(times), max(times))))
+    return f", after {' to '.join(ends)}" if cell.workload.survive or max(times) >= 60 else ""
+
+
+def _show_news(console: Console, run: Run) -> None:
+    found = [(cell, text) for cell in run.cells if (text := news(cell, run))]
+    heading = "Not as the matrix expects" if found else "All is as the matrix expects."
+    console.print(Text(heading, "bold yellow" if found else "bold green"))
+    for cell, text in found:
+        indented(console, f"{cell.workload.name} on {cell.stack.label} {text}")
+
+
+def evidence(trials: int, seconds: float) -> str:
     bound = percent_above(rate_ruled_out(trials))
     return f"{count(trials, 'trial')}, {format_duration(seconds)}; failure rate under {bound}"
 

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from runner.model.stack import Stack, StackFacts
+from runner.model.units import abridged
 from runner.views.console import printable
 from runner.views.documents import Json
 
@@ -37,7 +38,8 @@ def show_stacks(console: Console, stacks: Sequence[Stack]) -> None:
     table = plain_table("stack", "from", "note")
     for stack in stacks:
         request = stack.request
-        packages = "with " + ", ".join(request.pip) if request.pip else None
+        added = (*request.pip, *request.links, *request.system)
+        packages = f"with {abridged(added)}" if added else None
         notes = (request.name, request.image, request.env, packages, request.note, stack.problem)
         table.add_row(
             stack.id,

@@ -54,7 +54,6 @@ def _supply(
     stacks: Sequence[Stack], engine: EngineChoice, gpu: Gpu | None, context: Context, relock: bool
 ) -> tuple[str, Supply]:
     engines = choose_engines(engine, stacks, gpu, context.settings, context.sources, context.emit)
-    renderer = Renderer(context, relock=relock)
-    supply = Supply(context, engines, renderer)
-    supply.plan(stacks, renderer.render_all(stacks), may_evict=False)
+    supply = Supply(context, engines, Renderer(context, relock=relock))
+    supply.plan(stacks, supply.render(stacks), may_evict=False)
     return engines.main.name, supply

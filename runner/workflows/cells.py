@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from runner.diagnosis.hindsight import is_unforeseen
-from runner.model.errors import CudamatrixError
+from runner.model.errors import CudamatrixError, WorkloadLacks
 from runner.model.gpu import Device, Gpu
 from runner.model.stack import Stack, StackFacts
 from runner.model.trial import Outcome, TrialSummary
@@ -26,12 +26,17 @@ class Cell:
     stopped_as: Status = "skipped"
     reason: str | None = None
     """Why it has fewer trials than were asked for."""
+    is_foreign: bool = False
+    """The workload is written for another framework."""
+    lacks: bool = False
+    """The workload lacks something that it would lack in any stack."""
 
     def stop(self, status: Status, reason: str) -> None:
         self.stopped_as, self.reason = status, reason
 
     def stop_for(self, problem: CudamatrixError) -> None:
         self.stop(problem.status, str(problem))
+        self.lacks = isinstance(problem, WorkloadLacks)
 
     def with_outcome(self, *outcomes: Outcome) -> list[TrialSummary]:
         return [result for result in self.results if result.outcome in outcomes]
@@ -57,6 +62,10 @@ class Cell:
     @property
     def seconds_survived(self) -> float:
         return sum(result.duration for result in self.with_outcome("pass"))
+
+    @property
+    def seconds_to_failure(self) -> list[float]:
+        return [result.duration for result in self.with_outcome("fail")]
 
     @property
     def used_gpu(self) -> bool | None:

@@ -10,7 +10,7 @@ from runner.model.errors import CudamatrixError
 from runner.model.gpu import Card
 from runner.model.prediction import Contents, Prediction
 from runner.model.stack import Build, Stack, StackFacts
-from runner.recipes.recipe import LOCK_FILE, RECIPES_FOLDER
+from runner.recipes.recipe import LOCK_FILE
 from runner.workflows.context import Context
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def check(
 def _is_worth_opening(stack: Stack, context: Context) -> bool:
     if stack.request.image or stack.request.env:
         return True
-    lock = context.project / RECIPES_FOLDER / stack.id / LOCK_FILE
+    lock = context.recipes / stack.id / LOCK_FILE
     return not stack.is_fully_listed and lock.exists()
 
 

@@ -12,7 +12,8 @@ from runner.stacks.sources import Sources
 @dataclass(frozen=True)
 class Context:
     project: Path
-    """The folder that gets dockerfiles/ and the results."""
+    """The folder that gets the results."""
+    recipes: Path
     settings: Settings
     sources: Sources
     emit: Emit

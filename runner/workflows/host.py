@@ -1,6 +1,7 @@
 """Looking after the host: what it lacks, and freeing its disk."""
 
 import platform
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -17,6 +18,7 @@ from runner.stacks import conda, uv
 from runner.stacks.torch_index import TorchIndex
 from runner.stacks.web import open_web
 from runner.workflows.context import Context
+from runner.workflows.setups import SETUPS_FOLDER
 
 Severity = Literal["ok", "warning", "error"]
 _ROOM_FOR_ONE_STACK = 4_000_000_000
@@ -116,6 +118,9 @@ class _Doctor:
 def clean(context: Context) -> list[str]:
     """Remove our images, containers and cache. Locks and results are the user's, and stay."""
     removed = LocalEngine(context.settings.cache, context.sources).clean()
+    if (setups := context.settings.cache / SETUPS_FOLDER).exists():
+        shutil.rmtree(setups, ignore_errors=True)
+        removed.append(f"folder {setups}")
     try:
         docker = DockerEngine.connect(context.settings, context.sources)
     except HostProblem as error:

@@ -143,7 +143,7 @@ class Lab:
         return None
 
     def _open(self, ready: Ready) -> Bench:
-        bench = Bench(ready, self.setting.gpu, self._store, self._run_id)
+        bench = Bench(ready, self.setting.gpu, self._store, self._run_id, self._context)
         self._benches[ready.stack.id] = ready, bench
         return bench
 

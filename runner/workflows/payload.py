@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from runner.engines.session import GUEST_PACKAGE
 from runner.guest.startup import FRAMEWORKS
@@ -16,6 +17,7 @@ from runner.model.errors import BadInput
 from runner.model.trial import TrialSpec
 from runner.model.units import format_size
 from runner.model.workload import Workload
+from runner.workflows.snapshot import Snapshot
 
 MAX_BYTES = 32_000_000
 DEFAULT_TIMEOUT = 600.0
@@ -33,6 +35,10 @@ class Payload:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self._files: dict[str, bytes] = {}
+        self._setup_env = workload.env
+        has_workspace = workload.project or workload.setup or workload.sandbox.mounts
+        self.snapshot = Snapshot(workload) if has_workspace else None
+        self._setup = "\n".join(map(self._shell_line, workload.setup))
         self._argv = () if workload.builtin else self._users_argv()
 
     def varied(self, **changes: object) -> "Payload":
@@ -49,9 +55,16 @@ class Payload:
             options = parameters.parse(workload.builtin, workload.args, on_gpu)
             timeout = getattr(options, "seconds", 0) + _BUILTIN_ALLOWANCE
         deadline = workload.survive or workload.timeout or timeout
-        return TrialSpec(
-            argv=argv, deadline=deadline, env=workload.env, files=self._files, keep=workload.match
-        )
+        return self._spec(argv=argv, deadline=deadline, env=workload.env, keep=workload.match)
+
+    def setup_spec(self, deadline: float) -> TrialSpec:
+        """The same for every variation."""
+        argv = ("sh", "-ec", self._setup)
+        return self._spec(argv=argv, deadline=deadline, env=self._setup_env, is_setup=True)
+
+    def _spec(self, **fields: Any) -> TrialSpec:
+        workspace = self.snapshot.digest if self.snapshot else None
+        return TrialSpec(files=self._files, workspace=workspace, **fields)
 
     def _users_argv(self) -> tuple[str, ...]:
         workload = self.workload
@@ -62,22 +75,34 @@ class Payload:
         if isinstance(workload.command, tuple):
             program, *rest = map(self._send_if_file, workload.command)
             return (*(["python"] if program.endswith(".py") else []), program, *rest, *args)
-        text = workload.command or ""
-        for word in _shell_words(text):
-            text = text.replace(word, self._send_if_file(word))
+        text = self._shell_line(workload.command or "")
         return ("sh", "-c", f"{text.rstrip()} {shlex.join(args)}".rstrip())
 
-    def left_behind(self, name: str) -> bool:
-        """Whether the user has this file, and the trial did not."""
-        workload = self.workload
-        folders = [workload.folder, *([workload.script.parent] if workload.script else [])]
-        is_there = any(os.path.exists(folder / name) for folder in folders)
-        return is_there and os.path.normpath(name) not in self._files
+    def _shell_line(self, text: str) -> str:
+        for word in _shell_words(text):
+            text = text.replace(word, self._send_if_file(word))
+        return text
+
+    def first_not_sent(self, path: Path) -> Path:
+        """The highest folder on the way to `path` that a trial does not have."""
+        sent = {*self._files, *(self.snapshot.names if self.snapshot else ())}
+        had = {".", "..", *sent, *(str(folder) for name in sent for folder in Path(name).parents)}
+        return next((each for each in (*path.parents[::-1], path) if str(each) not in had), path)
+
+    def _is_mounted(self, path: Path) -> bool:
+        folder, path = self.workload.folder, Path(os.path.abspath(path))
+        places = (os.path.abspath(folder / m.target) for m in self.workload.sandbox.mounts)
+        return any(map(path.is_relative_to, places))
 
     def _send_if_file(self, word: str) -> str:
         """`word`, or what stands for it in the stack. A file that it names goes along."""
         flag, equals, name = word.rpartition("=")
-        path = self.workload.folder / name
+        path, project = self.workload.folder / name, self.workload.project
+        if project and os.path.isabs(name) and path.is_relative_to(project):
+            name = f"./{path.relative_to(project)}"  # in the copy, not the original
+            word = f"{flag}{equals}{name}"
+        if self._is_mounted(path) or (project and path.suffix not in _CODE):
+            return word
         if not name or not os.path.isfile(path):
             for module in _module_files(name, self.workload.folder):  # as in `python -m name`
                 self._send(module)
@@ -96,7 +121,10 @@ class Payload:
 
     def _add(self, path: Path, root: Path, import_folders: list[Path]) -> None:
         name = path.relative_to(root).as_posix()
-        if name in self._files:
+        is_copied = self.snapshot and name in self.snapshot.names
+        if is_copied and root != self.workload.project:
+            raise BadInput(f"{path} would hide the project's own {name}. Rename one.")
+        if is_copied or name in self._files:
             return
         try:
             if path.stat().st_size + sum(map(len, self._files.values())) > MAX_BYTES:

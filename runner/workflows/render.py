@@ -9,7 +9,7 @@ from runner.model.events import Event
 from runner.model.files import keep_out_of_git
 from runner.model.lock import Layer, Lock
 from runner.model.stack import Stack
-from runner.recipes.recipe import LOCK_FILE, RECIPES_FOLDER, Recipe, read_lock
+from runner.recipes.recipe import LOCK_FILE, Recipe, read_lock
 from runner.stacks.conda_lock import gives_only_python
 from runner.stacks.locking import Locker, inputs_of
 from runner.workflows.context import Context
@@ -22,7 +22,7 @@ class Renderer:
     def __init__(self, context: Context, *, relock: bool = False) -> None:
         self._context, self._relock = context, relock
         self._locker = Locker(context.sources)
-        self._root = context.project / RECIPES_FOLDER
+        self._root = context.recipes
         self._fresh: dict[str, Lock] = {}
 
     def folder(self, stack: Stack) -> Path:
@@ -42,7 +42,7 @@ class Renderer:
     def render(self, stack: Stack) -> Recipe | None:
         if stack.problem:
             raise StackUnavailable(stack.problem)
-        if not (stack.build or stack.request.pip):
+        if not (stack.build or stack.request.adds_packages):
             return None
         lock = self.kept_lock(stack)
         if stack.build and lock is None:
@@ -61,6 +61,8 @@ class Renderer:
 
     def _write(self, stack: Stack, lock: Lock) -> Recipe:
         folder = self.folder(stack)
+        if self._root.parent != self._context.project:
+            keep_out_of_git(self._root.parent)
         if stack.is_control and not folder.exists():
             keep_out_of_git(folder)  # it differs from host to host
         elif not stack.is_control:

@@ -2,10 +2,11 @@
 
 import secrets
 import uuid
-from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
+from time import monotonic
 
 from runner.engines.choice import EngineChoice, choose_engines
 from runner.model.errors import BadInput
@@ -13,6 +14,7 @@ from runner.model.events import Event, Progress
 from runner.model.gpu import Card, Gpu
 from runner.model.stack import Stack
 from runner.model.trial import TrialSummary
+from runner.model.units import format_duration
 from runner.model.versions import is_within
 from runner.model.workload import Workload
 from runner.store.results import ResultStore, StoreProblem, open_store
@@ -46,6 +48,19 @@ class RunRequest:
 
 
 def run_matrix(request: RunRequest, context: Context) -> Run:
+    with open_run(request, context) as runner:
+        run = runner.run
+        _lay_out(run, request)
+        rendered = runner.supply.render(request.stacks)
+        wanted = [stack for stack in request.stacks if _pending(run, stack)]
+        for stack in runner.supply.plan(wanted, rendered, may_evict=True):
+            runner.run_stack(stack)
+    return run
+
+
+@contextmanager
+def open_run(request: RunRequest, context: Context) -> Iterator["StackRunner"]:
+    """Ctrl-C ends the block, and leaves the run with what it has."""
     payloads = {workload.name: Payload(workload) for workload in request.workloads}
     with open_store(context.project) as store:
         engines = choose_engines(
@@ -56,44 +71,40 @@ def run_matrix(request: RunRequest, context: Context) -> Run:
             context.sources,
             context.emit,
         )
-        run = _lay_out(request, engines.main.name)
-        renderer = Renderer(context, relock=request.relock)
-        supply = Supply(context, engines, renderer)
-        runner = _StackRunner(run, request, payloads, supply, store, context)
+        run = Run(str(uuid.uuid4()), engines.main.name, request.gpu, [])
+        supply = Supply(context, engines, Renderer(context, relock=request.relock))
         try:
-            rendered = renderer.render_all(request.stacks)
-            wanted = [stack for stack in request.stacks if _pending(run, stack)]
-            for stack in supply.plan(wanted, rendered, may_evict=True):
-                runner.run_stack(stack)
+            yield StackRunner(run, request, payloads, supply, store, context)
         except KeyboardInterrupt:
             run.interrupted = True
             for cell in run.cells:
                 if cell.reason is None and len(cell.results) < cell.workload.trials:
                     cell.stop("skipped", "Interrupted.")
-    return run
 
 
-def _lay_out(request: RunRequest, engine: str) -> Run:
-    cells = [Cell(stack, workload) for stack in request.stacks for workload in request.workloads]
-    run = Run(str(uuid.uuid4()), engine, request.gpu, cells)
-    if request.cpu_sample and request.gpu is None:
-        sample = [
-            s for s in request.stacks if _is_sampled(s, request.cpu_sample)
-        ] or request.stacks[:2]
-        run.left_out = [stack for stack in request.stacks if stack not in sample]
+def _lay_out(run: Run, request: RunRequest) -> None:
+    for stack in request.stacks:
+        _add_cells(run, stack, request.workloads)
     if request.gpu:
-        run.forecasts = {stack.id: forecast(stack, request.gpu.card) for stack in request.stacks}
-    else:
-        run.forecasts_elsewhere = [
-            forecast(s, c) for c in request.other_cards for s in request.stacks
-        ]
+        return
+    run.forecasts_elsewhere = [forecast(s, c) for c in request.other_cards for s in request.stacks]
+    if request.cpu_sample:
+        sample = [s for s in request.stacks if _is_sampled(s, request.cpu_sample)]
+        run.left_out = [s for s in request.stacks if s not in (sample or request.stacks[:2])]
     left_out = {stack.id for stack in run.left_out}
-    for cell in cells:
+    for cell in run.cells:
         if cell.stack.id in left_out:
             cell.stop("skipped", _LEFT_OUT)
-        elif cell.stack.framework:
-            _skip_if_foreign(cell, cell.stack.framework)
-    return run
+
+
+def _add_cells(run: Run, stack: Stack, workloads: Sequence[Workload]) -> list[Cell]:
+    cells = [Cell(stack, workload) for workload in workloads]
+    run.cells += cells
+    if run.gpu:
+        run.forecasts[stack.id] = forecast(stack, run.gpu.card)
+    for cell in cells if stack.framework else ():
+        _skip_if_foreign(cell, stack.framework)
+    return cells
 
 
 def _is_sampled(stack: Stack, releases: Sequence[str]) -> bool:
@@ -103,6 +114,7 @@ def _is_sampled(stack: Stack, releases: Sequence[str]) -> bool:
 
 def _skip_if_foreign(cell: Cell, framework: str | None) -> None:
     if not is_written_for(cell.workload, framework):
+        cell.is_foreign = True
         cell.stop(
             "skipped", f"Not written for {framework or 'a stack with neither torch nor MXNet'}."
         )
@@ -113,13 +125,29 @@ def _pending(run: Run, stack: Stack) -> list[Cell]:
 
 
 @dataclass(frozen=True)
-class _StackRunner:
+class StackRunner:
     run: Run
     request: RunRequest
     payloads: dict[str, Payload]
     supply: Supply
     store: ResultStore
     context: Context
+
+    def take(self, stack: Stack) -> list[Cell]:
+        """Add a stack to the run, and run it."""
+        cells = _add_cells(self.run, stack, self.request.workloads)
+        if _pending(self.run, stack):
+            self.run_stack(stack)
+        return cells
+
+    def aside(self, gpu: Gpu | None, workloads: Sequence[Workload]) -> "StackRunner":
+        """For a question whose trials do not belong in this run's table."""
+        return replace(
+            self,
+            run=Run(self.run.id, self.run.engine, gpu, []),
+            request=replace(self.request, workloads=workloads, gpu=gpu, probe=None),
+            payloads={w.name: Payload(w) for w in workloads if w.builtin} | self.payloads,
+        )
 
     def run_stack(self, stack: Stack) -> None:
         cells = _pending(self.run, stack)
@@ -129,7 +157,9 @@ class _StackRunner:
             for cell in cells:
                 cell.stop_for(self.context.as_problem(error))
         else:
-            with closing(Bench(ready, self.run.gpu, self.store, self.run.id)) as bench:
+            with closing(
+                Bench(ready, self.run.gpu, self.store, self.run.id, self.context)
+            ) as bench:
                 for cell in cells:
                     cell.engine = ready.engine.name
                     self._fill_guarded(cell, bench)
@@ -176,7 +206,9 @@ class _StackRunner:
         workload, progress = cell.workload, Progress(self.context.emit, cell.stack.id)
         progress.activity = f"Running {workload.name}"
         while cell.reason is None and (done := len(cell.results)) < workload.trials:
-            report = partial(_report_trial, progress, f"trial {done + 1} of {workload.trials}")
+            bench.set_up(payload)
+            which = f"trial {done + 1} of {workload.trials}"
+            report = partial(_report_trial, progress, which, workload.survive, monotonic())
             report("")
             result = bench.run_trial(payload, self.request.seed + done, report)
             cell.results.append(TrialSummary.of(result))
@@ -195,7 +227,11 @@ class _StackRunner:
         return bool(cell.failures and failure and failure.cause == prediction.cause)
 
 
-def _report_trial(progress: Progress, trial: str, last_line: str) -> None:
+def _report_trial(
+    progress: Progress, trial: str, survive: float | None, started: float, last_line: str
+) -> None:
+    if survive:
+        trial += f", {format_duration(monotonic() - started)} of {format_duration(survive)}"
     progress.detail(f"{trial}: {last_line}" if last_line else trial)
 
 

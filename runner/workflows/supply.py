@@ -34,6 +34,9 @@ class Supply:
         self._recipes: dict[str, Rendered] = {}
         self._evictable: list[Ready] = []
 
+    def render(self, stacks: Sequence[Stack]) -> dict[str, Rendered]:
+        return self._renderer.render_all(stacks)
+
     def plan(
         self, stacks: Sequence[Stack], rendered: dict[str, Rendered], *, may_evict: bool
     ) -> list[Stack]:
@@ -70,7 +73,9 @@ class Supply:
 
     def find(self, stack: Stack) -> Ready | None:
         """The stack, if it takes no locking and no building."""
-        lock = self._renderer.kept_lock(stack) if stack.build or stack.request.pip else None
+        lock = (
+            self._renderer.kept_lock(stack) if stack.build or stack.request.adds_packages else None
+        )
         engine = self._engines.of(stack)
         if lock and (installed := engine.find(Recipe(stack, lock))):
             self._evictable = [ready for ready in self._evictable if ready.stack.id != stack.id]
@@ -83,10 +88,11 @@ class Supply:
         recipe = self._recipes[stack.id]
         if isinstance(recipe, CudamatrixError):
             raise recipe
+        self._evictable = [ready for ready in self._evictable if ready.stack.id != stack.id]
         engine, progress = self._engines.of(stack), Progress(self._context.emit, stack.id)
         if recipe is None:
             installed = engine.adopt(stack, progress)
-            if not stack.request.pip:
+            if not stack.request.adds_packages:
                 return Ready(stack, engine, installed, None)
             with engine.open(installed, None, Sandbox(root=True)) as session:
                 recipe = self._renderer.render_additions(stack, *installed_packages(session))

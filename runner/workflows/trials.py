@@ -7,11 +7,11 @@ from datetime import datetime, timezone
 
 from runner.diagnosis.hindsight import explained
 from runner.diagnosis.measurement import differs, mismatch
-from runner.diagnosis.outcome import judge, missing_file
+from runner.diagnosis.outcome import judge
 from runner.engines.session import Session, guest_files
 from runner.model.base import digest
-from runner.model.errors import StackMismatch, StackUnavailable
-from runner.model.events import OnLine
+from runner.model.errors import CudamatrixError, StackMismatch, StackUnavailable, WorkloadLacks
+from runner.model.events import Event, OnLine
 from runner.model.failure import Failure
 from runner.model.gpu import Device, Gpu
 from runner.model.stack import Loaded
@@ -19,12 +19,18 @@ from runner.model.trial import Observation, TrialResult, TrialSpec
 from runner.model.workload import Sandbox, Workload
 from runner.store.results import ResultStore
 from runner.workflows.check import Forecast, forecast
+from runner.workflows.context import Context
+from runner.workflows.fairness import what_it_lacked
 from runner.workflows.payload import Payload
 from runner.workflows.probe import Measured, measure, read_contents
+from runner.workflows.setups import SetUps
 from runner.workflows.supply import Ready
 
 SEEDS = 2**32  # what NumPy and PYTHONHASHSEED accept
 PROBE_SECONDS = 60.0
+_NOT_READ_ONLY = (
+    "This machine allows no mount namespace, so the local engine cannot keep `mounts` read-only."
+)
 
 
 def probe_for(workload: Workload, seconds: float) -> Workload:
@@ -43,16 +49,20 @@ def probe_for(workload: Workload, seconds: float) -> Workload:
 class Bench:
     """One stack on one device. It keeps a session open for as long as that one fits."""
 
-    def __init__(self, ready: Ready, gpu: Gpu | None, store: ResultStore, run_id: str) -> None:
+    def __init__(
+        self, ready: Ready, gpu: Gpu | None, store: ResultStore, run_id: str, context: Context
+    ) -> None:
         self._ready, self._gpu, self._store, self._run_id = ready, gpu, store, run_id
         self._device: Device = "gpu" if gpu else "cpu"
+        self._emit, self._setups = context.emit, SetUps(ready, gpu, context)
         self._closer = ExitStack()
         self._open: tuple[Sandbox, Session] | None = None
+        self._workspace: str | None = None
         self._measured: dict[str, Measured] = {}
         self._forecast: Forecast | None = None
 
     def close(self) -> None:
-        self._open = None
+        self._open = self._workspace = None
         self._closer.close()
 
     @contextmanager
@@ -61,11 +71,28 @@ class Bench:
             self.close()
             opening = self._ready.engine.open(self._ready.installed, self._gpu, sandbox)
             self._open = sandbox, self._closer.enter_context(opening)
+            if not self._open[1].keeps_read_only and not all(m.writable for m in sandbox.mounts):
+                self._emit(Event("warning", _NOT_READ_ONLY))
         try:
             yield self._open[1]
         except BaseException:
             self.close()  # its state is unknown
             raise
+
+    def set_up(self, payload: Payload) -> None:
+        """Bring in its project, if it has one and that is not there yet."""
+        sandbox = payload.workload.sandbox
+        if self._open and self._open[0] != sandbox:
+            self.close()
+        if payload.snapshot is None or self._workspace == payload.snapshot.digest:
+            return
+        if self._workspace:
+            self.close()
+        with ExitStack() as closer:
+            archive = self._setups.archive(payload, closer)
+            with self._session(sandbox) as session:
+                session.load(archive)
+        self._workspace = payload.snapshot.digest
 
     def measure(self, workload: Workload) -> Measured:
         key = digest([workload.env, workload.sandbox.root])
@@ -96,17 +123,20 @@ class Bench:
         return self._store.with_key(self._reuse_key(workload, spec))
 
     def run_trial(self, payload: Payload, seed: int, on_line: OnLine) -> TrialResult:
-        """Raises StackMismatch, after storing the trial, if it was no fair test of this stack."""
+        """Raises, after storing the trial, if it was no fair test of this stack."""
         workload, stack = payload.workload, self._ready.stack
         measured = self.measure(workload)
         spec = payload.spec(measured.facts.framework, on_gpu=self._gpu is not None)
+        self.set_up(payload)
         with self._session(workload.sandbox) as session:
             seen = session.run(spec.model_copy(update={"seed": seed % SEEDS}), on_line)
         outcome, failure = judge(seen, workload, self._device, measured.facts.framework)
         loaded = next((x for x in seen.loaded if x.framework == measured.facts.framework), None)
-        problem = self._wrong_stack(measured, loaded) or self._unfair(
-            measured, seen, failure, payload
-        )
+        problem = self._unfair(measured, loaded, seen, failure)
+        is_the_bug = outcome == "fail" and workload.match
+        if failure and outcome in ("fail", "unrelated") and not is_the_bug:
+            lacked = what_it_lacked(seen, failure, payload)
+            problem = WorkloadLacks(lacked) if lacked else problem
         if failure and (predicted := self.forecast(workload)):
             failure = explained(failure, seen, predicted.prediction)
         result = TrialResult(
@@ -126,24 +156,18 @@ class Bench:
         )
         self._store.add(result)
         if problem:
-            raise StackMismatch(problem)
+            raise problem
         return result
 
-    def _wrong_stack(self, measured: Measured, loaded: Loaded | None) -> str | None:
-        if loaded is None:
-            return None
-        return mismatch(self._ready.stack, self._ready.lock, loaded) or differs(
-            measured.facts, loaded
-        )
-
     def _unfair(
-        self, measured: Measured, seen: Observation, failure: Failure | None, payload: Payload
-    ) -> str | None:
-        if (name := missing_file(failure)) and payload.left_behind(name):
-            return f"It needs {name}, which is not sent into the stack. Name it in its arguments."
+        self, measured: Measured, loaded: Loaded | None, seen: Observation, failure: Failure | None
+    ) -> CudamatrixError | None:
+        stack, lock = self._ready.stack, self._ready.lock
+        if wrong := loaded and (mismatch(stack, lock, loaded) or differs(measured.facts, loaded)):
+            return StackMismatch(wrong)
         has_gpu_error = failure is not None and failure.cause not in ("python_error", "timeout")
         if self._gpu and measured.sees_gpu is False and not (seen.used_gpu or has_gpu_error):
-            return (
+            return StackMismatch(
                 f"Its {measured.facts.framework} cannot use this GPU, so it ran on the CPU. "
                 "The `smoke` workload shows why."
             )
@@ -156,7 +180,7 @@ class Bench:
                 "spec": spec.model_dump(mode="json", exclude={"seed"}),
                 "builtin": guest_files() if workload.builtin else None,
                 "survive": workload.survive,
-                "sandbox": workload.sandbox.model_dump(),
+                "sandbox": workload.sandbox.model_dump(mode="json", exclude={"original"}),
                 "isolation": "process",
                 "gpu": self._gpu and [self._gpu.uuid, self._gpu.driver],
             }

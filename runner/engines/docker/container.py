@@ -13,6 +13,7 @@ from docker.utils.socket import STDERR, SocketError, frames_iter
 
 from runner.engines.docker.client import DOCKER_ERRORS, Api, describe, explained
 from runner.engines.docker.gpu_ways import GpuWay
+from runner.model import workload
 from runner.model.errors import HostProblem
 from runner.model.workload import Sandbox
 
@@ -106,9 +107,17 @@ def _refusals() -> Iterator[None]:
 
 def _create(api: Api, spec: ContainerSpec, remove_on_exit: bool) -> str:
     sandbox, config = spec.sandbox, dict(spec.way.host_config)
-    if spec.shown_folder:
-        shown = Mount("/work", str(spec.shown_folder), type="bind", read_only=True)
-        config["mounts"] = [*config.get("mounts", ()), shown]
+    binds = [(_place_of(sandbox, m), m.source, m.writable) for m in sandbox.mounts]
+    binds += [("/work", spec.shown_folder, False)] if spec.shown_folder else []
+    config["mounts"] = [
+        *config.get("mounts", ()),
+        *(
+            Mount(at, str(path), type="bind", read_only=not writable)
+            for at, path, writable in binds
+        ),
+    ]
+    if sandbox.mounts:  # a lab's data often belongs to a group
+        config["group_add"] = sorted({*config.get("group_add", ()), *map(str, os.getgroups())})
     host_config = api.create_host_config(
         network_mode=_network(api) if sandbox.network else "none",
         cap_drop=["ALL"],
@@ -126,7 +135,7 @@ def _create(api: Api, spec: ContainerSpec, remove_on_exit: bool) -> str:
         spec.image,
         entrypoint=list(spec.command),
         environment=identity | spec.way.environment | spec.environment,
-        user="0:0" if sandbox.root else f"{os.getuid()}:{os.getgid()}" if os.getuid() else _NOBODY,
+        user=_user(sandbox),
         working_dir="/work" if spec.shown_folder else "/tmp",
         stdin_open=True,
         tty=spec.tty,
@@ -136,6 +145,22 @@ def _create(api: Api, spec: ContainerSpec, remove_on_exit: bool) -> str:
         use_config_proxy=sandbox.network,
     )
     return str(created["Id"])
+
+
+def _user(sandbox: Sandbox) -> str:
+    """Root's trials run as nobody, unless they must get at root's files."""
+    if sandbox.root:
+        return "0:0"
+    return f"{os.getuid()}:{os.getgid()}" if os.getuid() or sandbox.mounts else _NOBODY
+
+
+def _place_of(sandbox: Sandbox, mount: workload.Mount) -> str:
+    return mount.target if mount.is_absolute else f"/mnt/cudamatrix/{sandbox.mounts.index(mount)}"
+
+
+def links(sandbox: Sandbox) -> dict[str, str]:
+    """The working folder is made later, so a mount in it is a link to one outside."""
+    return {m.target: _place_of(sandbox, m) for m in sandbox.mounts if not m.is_absolute}
 
 
 def _network(api: Api) -> str:

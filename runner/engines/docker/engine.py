@@ -14,6 +14,7 @@ from runner.engines.docker.gpu_ways import NO_GPU, GpuWay, ways_to_try
 from runner.engines.docker.images import Images
 from runner.engines.session import BOOTSTRAP, AgentLost, Session, device_environment
 from runner.guest.install import DRIVER_STUB
+from runner.guest.trial import IN_CONTAINER
 from runner.model.errors import HostProblem, StackUnavailable
 from runner.model.events import Progress
 from runner.model.gpu import Gpu
@@ -89,6 +90,8 @@ class DockerEngine:
 
     @contextmanager
     def open(self, installed: Installed, gpu: Gpu | None, sandbox: Sandbox) -> Iterator[Session]:
+        if sandbox.mounts and not client.is_on_this_machine(self._api):
+            raise StackUnavailable("`mounts` need a Docker daemon on this machine's own socket.")
         refusals: dict[str, str] = {}
         for way in self._ways(gpu):
             with ExitStack() as stack:
@@ -107,6 +110,7 @@ class DockerEngine:
                     ) from error
                 if problem is None:
                     self._way = way if gpu else self._way
+                    session.mount(container.links(sandbox), {})
                     yield session
                     return
                 refusals.setdefault(way.description, problem)
@@ -144,6 +148,7 @@ class DockerEngine:
         # A container on the CPU has no driver for the stub to hide.
         first = way.library_folder if gpu else f"{IMAGE_PREFIX}/{DRIVER_STUB}"
         environment = device_environment(gpu) | (self._sources.proxies if sandbox.network else {})
+        environment[IN_CONTAINER] = "1"
         if first:
             environment["LD_LIBRARY_PATH"] = ":".join(
                 filter(None, [first, own.get("LD_LIBRARY_PATH")])

@@ -1,0 +1,84 @@
+"""Giving stacks and workloads what a project's files of packages ask for, and saying so."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from runner.model.errors import BadInput
+from runner.model.events import Emit, Event
+from runner.model.units import abridged
+from runner.model.workload import Workload
+from runner.stacks.matrix import Entries
+from runner.stacks.requirements.files import discover, read_wishes
+from runner.stacks.requirements.wishes import Wishes
+from runner.stacks.schema import StackEntry, located
+from runner.stacks.sources import Sources
+from runner.stacks.text_files import shown
+
+
+class ProjectPackages:
+    def __init__(self, projects: Sequence[Path], sources: Sources, emit: Emit) -> None:
+        self._projects, self._sources, self._emit = projects, sources, emit
+
+    def given_to(self, entries: Entries) -> Entries:
+        wishes = {}
+        for index, entry in enumerate(entries.content.stacks):
+            try:
+                files = self.files_of(entry, entries.folder)
+            except BadInput as error:
+                raise located(entries.where(("stacks", index, "requirements")), error) from error
+            if files:
+                wishes[index] = self.read(files)
+                self._tell(files, wishes[index], entry)
+        return replace(entries, wishes=wishes)
+
+    def files_of(self, entry: StackEntry | None, folder: Path) -> list[Path]:
+        """A stack that names none takes those of the workloads' project."""
+        if entry and entry.requirements is not None:
+            return [self._find(name, folder) for name in entry.requirements if name != "none"]
+        found = [] if entry and entry.env else [f for p in self._projects for f in discover(p)]
+        if len(found) > 1:
+            raise BadInput(
+                f"The workloads' projects each list packages: {', '.join(map(shown, found))}. "
+                "Name those to install in the stack's `requirements`."
+            )
+        return found
+
+    def _find(self, name: str, folder: Path) -> Path:
+        places = [start / os.path.expanduser(name) for start in (folder, *self._projects)]
+        if found := next(filter(os.path.isfile, places), None):
+            return found.parent.resolve() / found.name
+        raise BadInput(f"There is no file {places[0]}.")
+
+    def read(self, files: Sequence[Path]) -> Wishes:
+        wishes = read_wishes(files, next(iter(self._projects), None))
+        self._sources.include(wishes.sources)
+        return wishes
+
+    def _tell(self, files: Sequence[Path], wishes: Wishes, entry: StackEntry) -> None:
+        lines = [f"Packages: from {', '.join(map(shown, files))}."]
+        framework = "torch" if entry.torch else "mxnet" if entry.mxnet else None
+        if overridden := [f"{w.text} ({w.origin})" for w in wishes.overridden(framework)]:
+            own = f"{framework or 'framework'}, with the packages that match it,"
+            lines.append(f"Each stack's own {own} overrides {abridged(overridden, 4)}.")
+        lines += [f"Left out, as {why}: {abridged(what)}." for why, what in wishes.left_out.items()]
+        lines += [
+            f"Left out, since it lies in no `project`: {shown(path)} ({origin})."
+            for path, origin in wishes.local.items()
+            if not any(map(path.is_relative_to, self._projects))
+        ]
+        for line in lines:
+            self._emit(Event("notice", line))
+
+
+def with_own_packages(workload: Workload, wishes: Sequence[Wishes]) -> Workload:
+    """Those among its project's files are installed in its set-up, so an edit rebuilds nothing."""
+    project, installs = workload.project, []
+    for path in dict.fromkeys(path for each in wishes for path in each.local):
+        if project and path.is_relative_to(project):
+            words = ["pip", "install", "--no-deps", *["-e"] * path.is_dir()]
+            plain = shlex.join([*words, f"./{path.relative_to(project)}"])
+            installs.append(f"{plain} --no-build-isolation || {plain}")
+    return workload.model_copy(update={"setup": (*installs, *workload.setup)})

@@ -1,0 +1,56 @@
+"""Whether a trial died for want of something that the user can give it. That is no failure."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from runner.diagnosis.log import read_log
+from runner.guest.workspace import PROJECT, TREE
+from runner.model.failure import Failure
+
+
+@dataclass(frozen=True)
+class Want:
+    kind: Literal["network", "file", "writing", "system"]
+    name: str = ""
+    """A file by its path from the trial's own folder, if it lies there."""
+
+
+_NETWORK = re.compile(
+    r"(?i)name or service not known|failure in name resolution|network is unreachable"
+    r"|no address associated with hostname|(could not|unable to) resolve host|failed to resolve"
+    r"|urlopen error|certificate_verify_failed|couldn't connect to '?https?:|ProxyError"
+)
+_QUOTED = r"""b?['"](.+?)['"]"""
+_FILE = re.compile(
+    rf"No such file or directory: {_QUOTED}"
+    rf"|File (?:b?['\"])?(.+?)['\"]? does not exist"
+    rf"|(?:IO|OS|FileNotFound)Error: ['\"]?(\S+?)['\"]? (?:not found|does not exist)"
+    rf"|name = {_QUOTED}, errno = 2,"
+    rf"|(?:Found 0 files in subfolders of|Couldn't find any class folder in):? (\S*[^\s.])"
+    rf"|: ['\"]?([^:'\"]+)['\"]?: No such file or directory$"
+    r"|(?:Dataset not found|FileNotFoundError)(?!.*No such file or directory)()"
+)
+_WRITING = re.compile(rf"(?:Read-only file system|Permission denied): {_QUOTED}")
+_LIBRARY = re.compile(r"\b(lib[\w+-]+\.so[.\d]*): cannot open shared object file")
+_OF_THE_STACK = re.compile(r"-packages/|^/(proc|sys|dev)/|/cudamatrix-[^/]+/[^/]+/tmp/")
+_OF_THE_FRAMEWORK = re.compile(r"lib(cu(?!rl|ps)|nv|nccl|torch|c10|caffe2|mkl|python)")
+_TRIALS_FOLDER = re.compile(rf"^.*/cudamatrix-[^/]+/(?:{TREE}/{PROJECT}|[^/]+/work)/")
+_TRIALS_HOME = re.compile(rf"^.*/cudamatrix-[^/]+/{TREE}/home/")
+
+
+def want_of(failure: Failure, log: str) -> Want | None:
+    if failure.cause not in ("python_error", "unknown"):
+        return None
+    lines = [failure.line, *read_log(log).chain]
+    if any(map(_NETWORK.search, lines)):
+        return Want("network")
+    if library := _LIBRARY.search(failure.line):
+        return None if _OF_THE_FRAMEWORK.match(library[1]) else Want("system", library[1])
+    found = _WRITING.search(failure.line) or _FILE.search(failure.line)
+    if not found or _OF_THE_STACK.search(name := found[found.lastindex or 0]):
+        return None
+    if "in _execute_child" in log[-2000:] and "/" not in name:
+        return Want("system", name)
+    name = _TRIALS_HOME.sub("~/", _TRIALS_FOLDER.sub("", name))
+    return Want("writing" if found.re is _WRITING else "file", name)

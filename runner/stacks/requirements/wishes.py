@@ -1,0 +1,144 @@
+"""What a project's files ask for, and what of that goes into a stack."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from runner.model.errors import BadInput
+from runner.model.stack import StackRequest
+from runner.model.versions import numbers
+from runner.stacks.pip_rules import COMPANIONS
+from runner.stacks.sources import ProjectSources, without_secrets
+
+_FRAMEWORKS = {"torch": re.compile(r"(py)?torch"), "mxnet": re.compile(r"mxnet(-cu.*|-mkl)?")}
+# What `pip freeze` picks up on Ubuntu, Windows and Anaconda, and no index has for Linux.
+_NOT_INSTALLABLE = re.compile(
+    r"pkg-resources|(pypi|py)win32|pywinpty|wincertstore|win-inet-pton|appnope|pip"
+    r"|mkl-(fft|random|service)|conda(-.*)?|anaconda-.*|python-apt|distro-info"
+)
+_COMES_WITH_TORCH = re.compile(
+    r"torchvision|torchaudio|triton|nvidia-(?!dali).*-cu1\d|cuda-toolkit"
+)
+_TORCHS_INDEX = "download.pytorch.org"
+
+
+@dataclass(frozen=True)
+class Wish:
+    text: str
+    origin: str
+    """The file and line."""
+    name: str | None
+    """None for an address that does not say which package it holds."""
+    is_link: bool = False
+
+
+@dataclass
+class Wishes:
+    packages: list[Wish] = field(default_factory=list)
+    constraints: list[Wish] = field(default_factory=list)
+    local: dict[Path, str] = field(default_factory=dict)
+    """Packages among the project's own files, and where each is asked for."""
+    python: str | None = None
+    """A version specifier."""
+    sources: ProjectSources = field(default_factory=ProjectSources)
+    left_out: dict[str, list[str]] = field(default_factory=dict)
+    """By reason."""
+
+    def leave_out(self, what: str, why: str) -> None:
+        self.left_out.setdefault(why, []).append(what)
+
+    def add(self, text: str, origin: str, *, is_constraint: bool = False) -> None:
+        requirement = parse(text, origin)
+        name = canonicalize_name(requirement.name)
+        if name == "python":
+            self.python = str(requirement.specifier) or self.python
+        elif _NOT_INSTALLABLE.fullmatch(name):
+            self.leave_out(name, "part of another system")
+        elif requirement.url:
+            self.add_link(requirement.url, origin, requirement)
+        else:
+            wishes = self.constraints if is_constraint else self.packages
+            wishes.append(Wish(str(requirement), origin, name))
+
+    def add_link(self, url: str, origin: str, named: Requirement | None) -> None:
+        if not re.fullmatch(r"(git\+(https?|ssh|file)|https?)://[!-~]+", url):
+            raise BadInput(
+                f"{origin}: {without_secrets(url)} cannot be fetched. Give an https address, or "
+                "one that starts with git+https:// or git+ssh://."
+            )
+        url = self.sources.keep_login(url)
+        if named:
+            named.url = url
+        name = canonicalize_name(named.name) if named else None
+        self.packages.append(Wish(str(named or url), origin, name, is_link=True))
+
+    def add_index(self, kind: str, url: str) -> None:
+        # Each stack's torch is chosen by its own file, so PyTorch's index has nothing to add.
+        if urlsplit(url).hostname != _TORCHS_INDEX:
+            self.sources.add(kind, url)
+
+    def pin_of(self, framework: str) -> str | None:
+        """The oldest release that the files allow, as in 1.1.0 or 1.7.1+cu110."""
+        wishes = (w for w in self.packages + self.constraints if _is(framework, w.name))
+        for wish in wishes:
+            found = re.search(
+                r"(?:[=~>]=|torch-)(\d+(?:\.\d+){0,2})(?:\.post\d+)?(?:(?:\+|%2B)(cu\d+))?",
+                wish.text.partition(";")[0],
+            )
+            if found:
+                return "+".join(filter(None, found.groups()))
+        return None
+
+    def overridden(self, framework: str | None) -> list[Wish]:
+        """The lines that the stack's own build takes the place of. An image's may be either."""
+        frameworks = [framework] if framework else list(_FRAMEWORKS)
+
+        def is_the_stacks(name: str) -> bool:
+            is_torchs = "torch" in frameworks and _COMES_WITH_TORCH.fullmatch(name)
+            return bool(is_torchs) or any(_is(each, name) for each in frameworks)
+
+        return [w for w in self.packages + self.constraints if is_the_stacks(w.name or "")]
+
+    def added_to(self, request: StackRequest) -> StackRequest:
+        """The stack's own `pip` wins where both name a package."""
+        overridden = self.overridden(request.framework)
+        own = {canonicalize_name(Requirement(text).name) for text in request.pip}
+        kept = [w for w in self.packages if w not in overridden and w.name not in own]
+        limits = [w for w in self.constraints if w not in overridden and w.name not in own]
+        companions = {str(w.name) for w in overridden if w in self.packages} & set(COMPANIONS) - own
+        pin = numbers(self.pin_of("torch") or "2")
+        return request.model_copy(
+            update={
+                "pip": (
+                    *request.pip,
+                    *sorted(companions | {w.text for w in kept if not w.is_link}),
+                ),
+                "links": tuple(sorted({wish.text for wish in kept if wish.is_link})),
+                "constraints": tuple(sorted({wish.text for wish in limits})),
+                "origins": {wish.text: wish.origin for wish in kept + limits},
+                # Pins of that age have no wheels for a much later Python.
+                "python_hint": self.python or ("<3.8" if pin < (1, 8) else "<3.10" * (pin < (2,))),
+            }
+        )
+
+
+def _is(framework: str, name: str | None) -> bool:
+    return bool(_FRAMEWORKS[framework].fullmatch(name or ""))
+
+
+def parse(text: str, origin: str) -> Requirement:
+    # pip used to take `>=1.16.*`, and a local version after any operator.
+    clean = re.sub(r"((?:[<>]=?|~=)\s*[\d.]+?)(\.\*|\+[\w.]+)", r"\1", text.strip())
+    try:
+        if clean.isprintable():
+            return Requirement(clean)
+    except InvalidRequirement:
+        pass
+    raise BadInput(
+        f"{origin}: {without_secrets(text.strip())[:200]!r} is not a requirement. "
+        "Write one package a line, like scipy or numpy<1.20, and start a remark with #."
+    )

@@ -1,0 +1,30 @@
+"""Reading a small text file, however an editor or a shell saved it."""
+
+import codecs
+import os
+from pathlib import Path
+
+from runner.model.errors import BadInput
+
+MAX_BYTES = 1_000_000
+
+
+def shown(path: Path) -> str:
+    """From the current folder, if it lies there."""
+    return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"{path} is over 1 MB, which is too large for such a file.")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig", errors)
+    except UnicodeError as error:
+        line = data[: getattr(error, "start", 0)].count(b"\n") + 1
+        raise BadInput(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from error

@@ -1,0 +1,39 @@
+"""Whether a cell ended as the matrix says that it will."""
+
+from collections.abc import Sequence
+
+from runner.model.errors import BadInput, suggest
+from runner.model.stack import Stack
+from runner.workflows.cells import Cell, Run
+
+
+def check_names(stacks: Sequence[Stack], workloads: Sequence[str]) -> None:
+    for name in (name for stack in stacks for name in stack.request.expect if name):
+        if name not in workloads:
+            raise BadInput(f"`expect` names no workload with {name}. {suggest(name, workloads)}")
+
+
+def expected(cell: Cell) -> str:
+    by_workload = cell.stack.request.expect
+    return by_workload.get(cell.workload.name) or by_workload.get("", "pass")
+
+
+def news(cell: Cell, run: Run) -> str | None:
+    """How it differs from what is expected, if it does."""
+    wanted = expected(cell)
+    is_stalled = any(probe.stack is cell.stack for probe in run.stalled) and not cell.is_foreign
+    causes = {trial.failure.cause for trial, _ in cell.distinct_failures() if trial.failure}
+    causes |= {"timeout"} if is_stalled else set()
+    if cell.with_outcome("unrelated"):
+        return "failed otherwise than `match` says"
+    if cell.status in ("unavailable", "error"):
+        return None if wanted == cell.status else "could not be tested"
+    if causes:
+        is_known = wanted in ("fail", "flaky") or causes == {wanted}
+        other = "" if wanted == "pass" else f", where {wanted} is expected"
+        return None if is_known else f"fails with {', '.join(sorted(causes))}{other}"
+    if cell.status == "skipped":
+        return None
+    if not run.is_evidence(cell):
+        return "never used the GPU"
+    return None if wanted in ("pass", "flaky") else f"passes, where {wanted} is expected"

@@ -1,0 +1,84 @@
+"""Running a workload's set-up once in each stack, and keeping what it made."""
+
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+from runner.diagnosis.failures import explain
+from runner.engines.session import Session
+from runner.model.base import digest
+from runner.model.errors import StackUnavailable
+from runner.model.events import Progress
+from runner.model.files import replacing, write_atomically
+from runner.model.gpu import Gpu
+from runner.model.trial import TrialSpec
+from runner.model.units import format_duration
+from runner.workflows.context import Context
+from runner.workflows.payload import Payload
+from runner.workflows.supply import Ready
+
+SETUPS_FOLDER = "setups"
+_DEADLINE = 3 * 3600.0
+
+
+class SetUps:
+    def __init__(self, ready: Ready, gpu: Gpu | None, context: Context) -> None:
+        self._ready, self._gpu, self._context = ready, gpu, context
+        self._failed: dict[Path, StackUnavailable] = {}
+
+    def archive(self, payload: Payload, closer: ExitStack) -> IO[bytes]:
+        """What the trials start from."""
+        assert payload.snapshot
+        if not payload.workload.setup:
+            return payload.snapshot.archive
+        path = self._place(payload)
+        if path not in self._failed and not path.exists():
+            shutil.rmtree(path.parent, ignore_errors=True)  # those of the project's earlier states
+            self._run(payload, path)
+        if path in self._failed:
+            raise self._failed[path]
+        return closer.enter_context(path.open("rb"))
+
+    def _place(self, payload: Payload) -> Path:
+        assert payload.snapshot
+        workload, spec = payload.workload, payload.setup_spec(_DEADLINE)
+        kind: list[object] = [
+            self._ready.installed.identity,
+            str(workload.folder),
+            spec.argv,
+            spec.env,
+        ]
+        kind += [workload.sandbox.model_dump_json(), self._gpu and self._gpu.capability]
+        state = digest([payload.snapshot.digest, spec.model_dump(mode="json")])
+        return (
+            self._context.settings.cache / SETUPS_FOLDER / digest(kind)[:16] / f"{state[:16]}.tar"
+        )
+
+    def _run(self, payload: Payload, path: Path) -> None:
+        assert payload.snapshot
+        ready, sources = self._ready, self._context.sources
+        progress = Progress(self._context.emit, ready.stack.id)
+        progress.begin(f"Setting up {payload.workload.name}")
+        sandbox = payload.workload.sandbox.model_copy(update={"network": True})
+        spec = payload.setup_spec(_DEADLINE)
+        with ready.engine.open(ready.installed, self._gpu, sandbox) as session:
+            session.load(payload.snapshot.archive)
+            session.trust(sources.certificates())
+            spec = spec.model_copy(update={"env": sources.for_pip() | spec.env})
+            if problem := _failure_of(session, spec, progress, path.with_suffix(".log")):
+                self._failed[path] = problem
+                return
+            with replacing(path) as file:
+                session.save(file)
+
+
+def _failure_of(
+    session: Session, spec: TrialSpec, progress: Progress, log: Path
+) -> StackUnavailable | None:
+    seen = session.run(spec, progress.detail)
+    write_atomically(log, seen.log)
+    if seen.exit_code == 0:
+        return None
+    why = f"It took over {format_duration(spec.deadline)}" if seen.timed_out else explain(seen).line
+    return StackUnavailable(f"Its set-up failed. {why.rstrip('.')}. The output is in {log}")
