@@ -246,14 +246,23 @@ def install_wheels(packages: List[Json], python: str, cache: Path, sources: Json
 def install_from_source(layer: Json, python: str, cache: Path, sources: Json) -> None:
     """Never cached, since what is built against one torch does not load in another."""
 
-    def build(package: Json, *options: str) -> bool:
-        print("Building %s from source" % package["name"], flush=True)
+    def build(package: Json, *options: str) -> "subprocess.CompletedProcess[bytes]":
         command = [*uv_install(python), "--no-cache", *options, *locked([package], sources)]
-        return subprocess.run(command).returncode == 0
+        return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+    def why_it_fails(package: Json) -> Optional[str]:
+        print("Building %s from source" % package["name"], flush=True)
+        # First in the stack itself, where a setup.py finds the NumPy and the torch that it imports.
+        first = build(package, "--no-build-isolation")
+        if not first.returncode or not build(package).returncode:
+            return None
+        lines = [line.strip() for line in first.stdout.decode(errors="replace").splitlines()]
+        errors = [line for line in lines if re.search(r"(?i)error:|fatal|cannot find", line)]
+        return " ".join((errors[1:] or lines)[-3:])[:600]
 
     def those_that_fail(packages: List[Json]) -> List[Json]:
-        # First in the stack itself, where a setup.py finds the NumPy and the torch that it imports.
-        return [p for p in packages if not (build(p, "--no-build-isolation") or build(p))]
+        tried = (dict(package, why=why_it_fails(package)) for package in packages)
+        return [package for package in tried if package["why"] is not None]
 
     left = those_that_fail([package for package in layer["pip"] if package.get("is_source")])
     if left and layer.get("build_tools"):
@@ -261,12 +270,14 @@ def install_from_source(layer: Json, python: str, cache: Path, sources: Json) ->
         install_conda(layer["build_tools"], tools, cache, sources)
         os.environ["PATH"] = os.pathsep.join([str(tools / "bin"), os.environ["PATH"]])
         os.environ.update(CC="gcc", CXX="g++", CPATH=str(tools / "include"))
-        # These compilers look only in their own folders, and `system` installs into Debian's.
-        os.environ["CFLAGS"] = "-idirafter /usr/include -idirafter /usr/include/x86_64-linux-gnu"
-        os.environ["LIBRARY_PATH"] = "/usr/lib/x86_64-linux-gnu"
+        # Python's own linker flags assume the system's C library headers.
+        os.environ.update(LDSHARED="gcc -pthread -shared", LDCXXSHARED="g++ -pthread -shared")
         left = those_that_fail(left)
     if left:
-        raise InstallError("%s does not build from source." % ", ".join(p["name"] for p in left))
+        raise InstallError(
+            "%(name)s does not build from source. Pin a release that has a wheel, or add what it "
+            "lacks to `system`. %(why)s" % left[0]
+        )
 
 
 def install_system(names: List[str]) -> None:

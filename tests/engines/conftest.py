@@ -14,14 +14,23 @@ from tests.support.needs import need
 from tests.support.wheels import torch_files, torch_wheel, wheel
 
 
-@pytest.fixture(scope="session")
-def tool_wheels(tmp_path_factory):
-    """The real uv and rattler, which images install from the index under test."""
-    folder = tmp_path_factory.mktemp("tools")
-    pins = [f"{name}=={version}" for name, (version, _) in TOOLS.items()]
+def real_wheels(folder, pins):
     command = [sys.executable, "-m", "pip", "download", "--no-deps", "--dest", folder, *pins]
     need(subprocess.run(command, capture_output=True).returncode == 0, "needs a pip index")
     return [(path.name, path.read_bytes()) for path in folder.iterdir()]
+
+
+@pytest.fixture(scope="session")
+def tool_wheels(tmp_path_factory):
+    """The real uv and rattler, which images install from the index under test."""
+    pins = [f"{name}=={version}" for name, (version, _) in TOOLS.items()]
+    return real_wheels(tmp_path_factory.mktemp("tools"), pins)
+
+
+@pytest.fixture(scope="session")
+def build_wheels(tmp_path_factory):
+    """What it takes to build a source package on Python 3.7."""
+    return real_wheels(tmp_path_factory.mktemp("builders"), ["setuptools==49.2.0", "wheel==0.34.2"])
 
 
 @pytest.fixture

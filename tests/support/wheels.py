@@ -42,3 +42,20 @@ def torch_files(version, cuda, cudnn=7605):
 
 def torch_wheel(version, cuda, cudnn=7605, **more):
     return wheel("torch", version, torch_files(version, cuda, cudnn), **more)
+
+
+def source_files(name, version, requires=(), imports="os"):
+    call = f"name={name!r}, version={version!r}, install_requires={list(requires)}"
+    call += f", py_modules=[{name!r}]"
+    return {
+        "setup.py": f"import {imports}, setuptools\nsetuptools.setup({call})",
+        f"{name}.py": f"VERSION = {version!r}",
+    }
+
+
+def source_archive(name, version, **more):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for path, text in source_files(name, version, **more).items():
+            archive.writestr(zipfile.ZipInfo(f"{name}-{version}/{path}"), text)
+    return f"{name}-{version}.zip", content.getvalue()
