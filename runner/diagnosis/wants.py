@@ -29,7 +29,7 @@ _FILE = re.compile(
     rf"|name = {_QUOTED}, errno = 2,"
     rf"|(?:Found 0 files in subfolders of|Couldn't find any class folder in):? (\S*[^\s.])"
     rf"|: ['\"]?([^:'\"]+)['\"]?: No such file or directory$"
-    r"|(?:Dataset not found|FileNotFoundError)(?!.*(?:No such file or directory|File .+ does not))()"
+    r"|(?:Dataset not found|FileNotFoundError)(?!.*(?:or directory: |File .+ does not))()"
 )
 _WRITING = re.compile(rf"(?:Read-only file system|Permission denied): {_QUOTED}")
 _LIBRARY = re.compile(r"\b(lib[\w+-]+\.so[.\d]*): cannot open shared object file")
