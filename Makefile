@@ -7,7 +7,7 @@ BIN := .venv/bin
 SAMPLE := $(if $(filter-out 0,$(ALL)),,--cpu-sample 1.1.0 1.6.0)
 
 matrix: setup
-	@$(BIN)/python -m runner run $(SAMPLE) $(ARGS)
+	@$(BIN)/python -m runner run --report .cudamatrix/report.html $(SAMPLE) $(ARGS)
 
 test:
 	@$(PYTHON) scripts/setup_venv.py dev

@@ -29,4 +29,11 @@ jobs:
           echo "$RUNNER_TEMP/cudamatrix/bin" >> "$GITHUB_PATH"
       - run: cudamatrix doctor
       - name: Run the matrix, and fail on news
-        run: cudamatrix run --strict
+        run: cudamatrix run --strict --report "$RUNNER_TEMP"/gpu/report.{html,md,xml}
+      - if: always()
+        run: cat "$RUNNER_TEMP/gpu/report.md" >> "$GITHUB_STEP_SUMMARY"
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: gpu-matrix
+          path: ${{ runner.temp }}/gpu

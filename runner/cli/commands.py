@@ -3,61 +3,24 @@
 Workflows are imported where they are used, so that the quick commands start quickly.
 """
 
-import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
-from rich.console import Console
-
-from runner.model.errors import BadInput, CudamatrixError
-from runner.model.events import Event
+from runner.cli.call import HOST_LACKS, INCONCLUSIVE, INTERRUPTED, NOT_AS_EXPECTED, OK, Call
+from runner.model.errors import CudamatrixError
 from runner.views import documents, tables
 from runner.views.console import make_console
 from runner.views.progress import ProgressView
 
 if TYPE_CHECKING:
-    from runner.cli.selection import Selection
     from runner.model.stack import Stack
     from runner.workflows.cells import Run
-    from runner.workflows.context import Context
     from runner.workflows.run import RunRequest
-
-OK, NOT_AS_EXPECTED, HOST_LACKS, INCONCLUSIVE, INTERRUPTED = 0, 1, 3, 4, 130
-
-
-@dataclass(frozen=True)
-class Call:
-    arguments: Namespace
-    progress: ProgressView
-
-    @cached_property
-    def context(self) -> "Context":
-        from runner.cli.selection import project_of, recipes_of
-        from runner.model.settings import Settings
-        from runner.stacks.sources import Sources
-        from runner.workflows.context import Context
-
-        settings = Settings.from_environment()
-        folders = project_of(self.arguments), recipes_of(self.arguments)
-        return Context(*folders, settings, Sources(settings.cache), self.progress)
-
-    @cached_property
-    def selection(self) -> "Selection":
-        from runner.cli.selection import Selection
-
-        return Selection(self.arguments, self.context)
-
-    def show(self, document: object, for_people: Callable[[Console], None]) -> None:
-        self.progress.pause()
-        if self.arguments.json:
-            print(json.dumps(document, indent=2))
-        else:
-            for_people(make_console(sys.stdout))
 
 
 def dispatch(arguments: Namespace) -> int:
@@ -66,38 +29,46 @@ def dispatch(arguments: Namespace) -> int:
 
 
 def _run(call: Call) -> int:
+    from runner.cli import reporting
     from runner.cli.pasteable import AfterRun
     from runner.views.run_story import show_run
+    from runner.workflows.answers import keep_run
     from runner.workflows.expectations import check_names
     from runner.workflows.run import run_matrix
 
     arguments, selection = call.arguments, call.selection
+    reporting.check_outputs(arguments.report or ())
     if arguments.oldest:
         return _oldest(call)
     request = _run_request(call, selection.stacks(arguments.stack))
     if any(stack.request.expect for stack in request.stacks):
-        check_names(
-            request.stacks, selection.workload_names() + [w.name for w in request.workloads]
-        )
-    _announce_device(selection, call)
+        names = [*selection.files_workloads(), *(w.name for w in request.workloads)]
+        check_names(request.stacks, names)
+    call.announce_device()
     run = run_matrix(request, call.context)
     commands = AfterRun(arguments, run)
+    keep_run(run, commands.replay, call.context)
     call.show(documents.run_document(run, commands), lambda out: show_run(out, run, commands))
+    reporting.after_run(call)
     return _exit_code(run, arguments.strict)
 
 
 def _oldest(call: Call) -> int:
+    from runner.cli import reporting
     from runner.cli.pasteable import AfterRun
     from runner.cli.searching import axis_maker
     from runner.views.revival import revival_document, show_revival
+    from runner.workflows.answers import keep_run
     from runner.workflows.oldest import find_oldest
 
     request = _run_request(call, call.selection.ladder(axis_maker(call.selection, call.context)))
-    _announce_device(call.selection, call)
+    call.announce_device()
     found = find_oldest(request, call.context)
     commands = AfterRun(call.arguments, found.run)
     document = documents.run_document(found.run, commands) | {"oldest": revival_document(found)}
+    keep_run(found.run, commands.replay, call.context)
     call.show(document, lambda out: show_revival(out, found, commands))
+    reporting.after_run(call)
     if found.run.interrupted or found.verdict == "inconclusive":
         return INTERRUPTED if found.run.interrupted else HOST_LACKS
     return NOT_AS_EXPECTED if call.arguments.strict and not found.oldest else OK
@@ -121,14 +92,6 @@ def _run_request(call: Call, stacks: "Sequence[Stack]") -> "RunRequest":
     return request if arguments.seed is None else replace(request, seed=arguments.seed)
 
 
-def _announce_device(selection: "Selection", call: Call) -> None:
-    if selection.gpu:
-        call.context.emit(Event("notice", f"GPU {selection.gpu.index}: {selection.gpu}."))
-    else:
-        text = f"No GPU: {selection.why_no_gpu}. This runs on the CPU, and is no GPU result."
-        call.context.emit(Event("warning", text))
-
-
 def _exit_code(run: "Run", strict: bool) -> int:
     from runner.workflows.expectations import news
 
@@ -144,16 +107,19 @@ def _bisect(call: Call) -> int:
     from runner.cli.pasteable import Pasteable
     from runner.views.bisect_document import bisection_document
     from runner.views.bisect_story import show_bisection
+    from runner.workflows.answers import keep_search
     from runner.workflows.bisect import bisect
 
     arguments, selection = call.arguments, call.selection
     goal, setting = searching.goal_of(arguments), searching.setting_of(arguments, selection)
     maker = searching.axis_maker(selection, call.context)
     axis, workloads = searching.axis_of(arguments, selection, maker), selection.workloads()
-    _announce_device(selection, call)
+    call.announce_device()
     result = bisect(axis, workloads, goal, setting, maker.resolve, call.context)
     follow = Pasteable(arguments)
-    call.show(bisection_document(result), lambda out: show_bisection(out, result, follow))
+    document = bisection_document(result)
+    keep_search("bisect", document, selection.gpu, call.context)
+    call.show(document, lambda out: show_bisection(out, result, follow))
     if result.interrupted:
         return INTERRUPTED
     if result.untested and not result.new_trials + result.reused_trials:
@@ -164,14 +130,17 @@ def _bisect(call: Call) -> int:
 def _mitigate(call: Call) -> int:
     from runner.cli import searching
     from runner.views.mitigation import mitigation_document, show_mitigation
+    from runner.workflows.answers import keep_search
     from runner.workflows.mitigate import mitigate
 
     arguments, selection = call.arguments, call.selection
     goal, setting = searching.goal_of(arguments), searching.setting_of(arguments, selection)
     stack, workloads = selection.one_stack(arguments.stack), selection.workloads()
-    _announce_device(selection, call)
+    call.announce_device()
     result = mitigate(stack, workloads, goal, setting, call.context)
-    call.show(mitigation_document(result), lambda out: show_mitigation(out, result))
+    document = mitigation_document(result)
+    keep_search("mitigate", document, selection.gpu, call.context)
+    call.show(document, lambda out: show_mitigation(out, result))
     if result.interrupted:
         return INTERRUPTED
     return INCONCLUSIVE if result.experiment.verdict == "inconclusive" else OK
@@ -246,7 +215,7 @@ def _shell(call: Call) -> int:
 
     arguments, selection = call.arguments, call.selection
     stack = selection.one_stack(arguments.stack)
-    _announce_device(selection, call)
+    call.announce_device()
     ready = ready_for_shell(stack, arguments.engine, selection.gpu, call.context)
     call.progress.pause()
     # Without the user's start-up files, which may put another Python first.
@@ -255,17 +224,25 @@ def _shell(call: Call) -> int:
 
 
 def _log(call: Call) -> int:
-    from runner.store.results import open_store, store_path
+    from runner.store.results import read_store, store_path
     from runner.views.trial_log import show_trial
 
-    if not store_path(call.context.project).exists():
-        raise BadInput(
-            f"No trial has run in {call.context.project}. Go where it ran, or give --matrix."
-        )
-    with open_store(call.context.project) as store:
+    with read_store(store_path(call.context.project)) as store:
         result = store.find(call.arguments.trial)
     call.show(result.model_dump(mode="json"), lambda out: show_trial(out, result))
     return OK
+
+
+def _report(call: Call) -> int:
+    from runner.cli import reporting
+
+    return reporting.report(call)
+
+
+def _share(call: Call) -> int:
+    from runner.cli import sharing
+
+    return sharing.share(call)
 
 
 def _doctor(call: Call) -> int:
@@ -297,6 +274,8 @@ _COMMANDS = {
     "build": _build,
     "shell": _shell,
     "log": _log,
+    "report": _report,
+    "share": _share,
     "doctor": _doctor,
     "clean": _clean,
 }

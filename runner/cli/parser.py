@@ -20,6 +20,7 @@ STACK_FLAGS = {
     "image": ("IMAGE", "existing Docker images"),
     "env": ("FOLDER", "existing Python environments, run in place"),
 }
+_FORMATS = "HTML (.html), Markdown (.md) or JUnit (.xml)"
 STACK_VALUES = ("source", "as_of")
 
 
@@ -50,6 +51,10 @@ def _stacks(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--project", metavar="FOLDER", help="your repository: its packages, and a copy to run in"
     )
+    _device(parser)
+
+
+def _device(parser: ArgumentParser) -> None:
     parser.add_argument("--gpu", metavar="INDEX|UUID", help="default: the first that is visible")
     parser.add_argument(
         "--device",
@@ -121,6 +126,9 @@ def _cells(parser: ArgumentParser) -> None:
         "--oldest", action="store_true", help="find the oldest torch that runs it on this GPU"
     )
     parser.add_argument(
+        "--report", nargs="+", type=Path, metavar="FILE", help=f"write this run as {_FORMATS}"
+    )
+    parser.add_argument(
         "--cpu-sample",
         nargs="+",
         default=[],
@@ -129,7 +137,7 @@ def _cells(parser: ArgumentParser) -> None:
     )
 
 
-def _share(lowest: float) -> Callable[[str], float]:
+def _chance(lowest: float) -> Callable[[str], float]:
     def read(text: str) -> float:
         with suppress(ValueError):
             share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
@@ -142,10 +150,10 @@ def _share(lowest: float) -> Callable[[str], float]:
 
 def _search(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("how sure, and for how long").add_argument
-    add("--confidence", type=_share(0.5), metavar="P", help="default: 0.95")
+    add("--confidence", type=_chance(0.5), metavar="P", help="default: 0.95")
     add(
         "--rarest",
-        type=_share(0.0001),
+        type=_chance(0.0001),
         metavar="RATE",
         help="the lowest failure rate that is worth finding; default: 0.1",
     )
@@ -169,8 +177,11 @@ def _axis(parser: ArgumentParser) -> None:
     parser.add_argument("--stack", metavar="ID", help="for --package: one of the file's stacks")
 
 
-def _cards(parser: ArgumentParser) -> None:
+def _catalogue(parser: ArgumentParser) -> None:
     parser.add_argument("--catalogue", action="store_true", help="every known build")
+
+
+def _cards(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("another GPU than this machine's")
     group.add_argument(
         "--gpu-model",
@@ -181,7 +192,7 @@ def _cards(parser: ArgumentParser) -> None:
     group.add_argument("--driver", metavar="VERSION", help="such as 470.86")
 
 
-def _report(parser: ArgumentParser) -> None:
+def _bug_report(parser: ArgumentParser) -> None:
     parser.add_argument("report", metavar="REPORT", help="a file, or - for standard input")
     parser.add_argument("--output", type=Path, metavar="FILE", help="write a matrix of its stacks")
     parser.add_argument("--force", action="store_true", help="let --output replace a file")
@@ -205,7 +216,79 @@ def _trial_id(parser: ArgumentParser) -> None:
     parser.add_argument("trial", metavar="TRIAL", help="its id, or the start of that")
 
 
-_COMMANDS = {
+def _outputs(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--output", nargs="+", action="extend", type=Path, metavar="FILE", help=_FORMATS)
+    add("--last", action="store_true", help="only the last run, bisect or mitigate")
+    add(
+        "--results",
+        nargs="+",
+        action="extend",
+        type=Path,
+        metavar="FILE",
+        help="other machines' results.sqlite, to show beside this one's",
+    )
+
+
+def _offer(parser: ArgumentParser) -> None:
+    _many_stacks(parser)
+    add = parser.add_argument
+    add(
+        "--workload",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="besides the matrix's, only these",
+    )
+    add(
+        "--allow-cpu",
+        action="store_true",
+        help="accept evidence from the CPU alone, and mark it so",
+    )
+
+
+def _repository(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "repository", metavar="REPOSITORY", help="such as registry.example/me/torch"
+    )
+
+
+def _bundle(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE")
+    parser.add_argument("--force", action="store_true", help="replace a file of another kind")
+
+
+def _folder(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="FOLDER", help="gets a folder for each stack")
+
+
+def _shared(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "wanted",
+        nargs="?",
+        metavar="RECORD|NAME|FILE",
+        help="default: the best record in images/ for this GPU",
+    )
+    parser.add_argument("--allow-cpu", action="store_true", help="pick one with CPU evidence only")
+
+
+def _ways_to_share(parser: ArgumentParser) -> None:
+    _add_commands(parser, "way", _WAYS_TO_SHARE)
+
+
+Commands = dict[str, tuple[str, list[Callable[[ArgumentParser], None]]]]
+
+_WAYS_TO_SHARE: Commands = {
+    "push": (
+        "push the stacks that passed, and record them in images/",
+        [_repository, _offer, _json],
+    ),
+    "save": ("the same, into one file", [_bundle, _offer, _json]),
+    "export": ("write the stacks that passed as files for pip or conda", [_folder, _offer, _json]),
+    "list": ("show the records, and which suit this GPU", [_matrix, _device, _cards, _json]),
+    "pull": ("get a shared image, verify it, and try it here", [_shared, _matrix, _device, _json]),
+}
+_COMMANDS: Commands = {
     "run": (
         "render, build, and run every workload in every stack",
         [_many_stacks, _workloads, _cells, _engine, _relock, _json],
@@ -220,9 +303,14 @@ _COMMANDS = {
     ),
     "check": (
         "predict whether the stacks can run on a GPU, with no download",
-        [_many_stacks, _cards, _engine, _json],
+        [_many_stacks, _catalogue, _cards, _engine, _json],
     ),
-    "import": ("read a bug report into its stacks and likely causes", [_report, _json]),
+    "import": ("read a bug report into its stacks and likely causes", [_bug_report, _json]),
+    "report": (
+        "write the stored results as a page, for an issue, or for CI",
+        [_outputs, _matrix, _json],
+    ),
+    "share": ("hand known-good images to others, and get theirs", [_ways_to_share]),
     "list": ("show the stacks, resolved to real builds", [_many_stacks, _json]),
     "render": (
         "write each stack's Dockerfile and lock to dockerfiles/",
@@ -242,17 +330,21 @@ _COMMANDS = {
 }
 
 
+def _add_commands(parser: ArgumentParser, key: str, commands: Commands) -> None:
+    choices = parser.add_subparsers(dest=key, required=True, metavar="COMMAND")
+    for name, (text, flag_groups) in commands.items():
+        # An abbreviation would break as soon as a release adds a flag that starts the same way.
+        command = choices.add_parser(name, help=text, description=text, allow_abbrev=False)
+        for add_flags in flag_groups:
+            add_flags(command)
+
+
 def parse(argv: Sequence[str]) -> Namespace:
     parser = ArgumentParser(
         program(), description="Find which CUDA, cuDNN and torch stacks fail on your GPU."
     )
     parser.add_argument("--version", action="version", version=f"cudamatrix {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (text, flag_groups) in _COMMANDS.items():
-        # An abbreviation would break as soon as a release adds a flag that starts the same way.
-        command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
-        for add_flags in flag_groups:
-            add_flags(command)
+    _add_commands(parser, "command", _COMMANDS)
     split = argv.index("--") if "--" in argv else len(argv)
     arguments = parser.parse_args(argv[:split] or ["--help"])
     arguments.rest = list(argv[split + 1 :])

@@ -1,6 +1,5 @@
 """Which GPU, stacks and workloads the flags and the matrix file add up to."""
 
-import re
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,12 +14,11 @@ from runner.cli.workload_choice import choose_workloads, command_of
 from runner.diagnosis.compatibility import suits
 from runner.diagnosis.gpu_names import card_named
 from runner.engines.gpus import find_gpus
-from runner.guest.workloads.parameters import BUILTINS
 from runner.model.errors import BadInput, HostProblem, suggest
 from runner.model.events import Event
 from runner.model.gpu import Card, Gpu
 from runner.model.lock import Lock
-from runner.model.stack import Build, Stack, StackRequest
+from runner.model.stack import Build, Stack, StackRequest, starts_id
 from runner.model.units import parse_duration
 from runner.model.workload import Workload
 from runner.recipes.recipe import RECIPES_FOLDER, read_lock
@@ -227,10 +225,12 @@ class Selection:
         not_copied, wishes = {"not_copied": tuple(path.resolve() for path in ours)}, self._wishes()
         return [with_own_packages(w, wishes).model_copy(update=not_copied) for w in workloads]
 
-    def workload_names(self) -> list[str]:
-        """All that `expect` may speak of."""
-        in_file = read_workloads(self._file) if self._file else []
-        return [*(workload.name for workload in in_file), *BUILTINS]
+    def files_workloads(self) -> list[str]:
+        return [workload.name for workload in read_workloads(self._file)] if self._file else []
+
+    @property
+    def names_stacks(self) -> bool:
+        return not self.has_files_stacks or bool(self._file and self._file.content.stacks)
 
 
 def _entry_for(build: Build) -> dict[str, object]:
@@ -268,8 +268,7 @@ def _choose_gpu(arguments: Namespace) -> tuple[Gpu | None, str]:
 
 def _named(text: str, stacks: Sequence[Stack]) -> list[Stack]:
     exact = [stack for stack in stacks if text in (stack.id, stack.request.name)]
-    start = re.compile(f"(torch)?{re.escape(text)}(?!(?<=\\d)\\d)")  # 1.1 is not 1.10
-    found = exact or [s for s in stacks if start.match(s.id) or s.label.startswith(text + "/")]
+    found = exact or [s for s in stacks if starts_id(text, s.id) or s.label.startswith(text + "/")]
     if not found:
         raise BadInput(f"There is no stack {text}. {suggest(text, (s.label for s in stacks))}")
     return found

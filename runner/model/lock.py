@@ -76,13 +76,12 @@ class Lock(Record):
         return next((package.version for package in packages if package.name == name), None)
 
     def to_text(self) -> str:
-        """JSON with one package a line, which keeps diffs short."""
         document = {"version": self.version} | self.model_dump(mode="json", exclude_defaults=True)
-        return (
-            re.sub(
-                r"(?ms)^( {8})(\{$.*?^\1\})",
-                lambda match: match[1] + json.dumps(json.loads(match[2])),
-                json.dumps(document, indent=2),
-            )
-            + "\n"
-        )
+        return one_package_a_line(document, depth=4)
+
+
+def one_package_a_line(document: object, depth: int) -> str:
+    """JSON in which each object that lies so deep is one line, which keeps diffs short."""
+    pattern = rf"(?ms)^( {{{2 * depth}}})(\{{$.*?^\1\}})"
+    text = json.dumps(document, indent=2)
+    return re.sub(pattern, lambda match: match[1] + json.dumps(json.loads(match[2])), text) + "\n"

@@ -1,5 +1,6 @@
 """A stack: as requested, as resolved to a real build, and as measured."""
 
+import re
 from datetime import date
 from typing import Literal
 
@@ -137,3 +138,8 @@ class Loaded(Record):
             cudnn=self.cudnn,
             python=self.python,
         )
+
+
+def starts_id(text: str, stack_id: str) -> bool:
+    """`torch` may be left out, and 1.1 does not start 1.10."""
+    return bool(re.match(f"(torch)?{re.escape(text)}(?!(?<=\\d)\\d)", stack_id))

@@ -76,6 +76,14 @@ class TrialResult(Record):
     outcome: Outcome
     failure: Failure | None
     observation: Observation
+    host: str = ""
+    image: str = ""
+    """Docker's ID of what it ran in, or a digest of the local stack."""
+    workload_digest: str = ""
+    """Changes with the workload's content and settings, and not with the stack."""
+    builtin: str | None = None
+    """With its arguments, if that is all there is to the workload."""
+    workaround: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Which of a project's files go into its copy."""
 
 import os
+import re
 import subprocess
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -12,6 +13,7 @@ from runner.stacks.text_files import read_text
 
 IGNORE_FILE = ".cudamatrixignore"
 _NEVER = {".git", ".hg", ".svn", ".cudamatrix", "__pycache__", ".ipynb_checkpoints"}
+_RECORD = re.compile(r"(torch|mxnet|image-).*-[0-9a-f]{8}\.json")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta", "bin/activate_this.py")
 
 Rules = tuple[tuple[Path, GitIgnoreSpec], ...]
@@ -42,10 +44,11 @@ def project_files(project: Path, left_out: Collection[Path]) -> Iterator[Path]:
 
 
 def _is_no_part(path: Path) -> bool:
-    """Tools' own folders, and the recipes that a run writes."""
+    """Tools' own folders, and the recipes and records that cudamatrix writes."""
     is_recipe = path.parent.name == "dockerfiles" and os.path.exists(path / "lock.json")
     is_environment = any(os.path.exists(path / mark) for mark in _ENVIRONMENT_MARKS)
-    return path.name in _NEVER or is_recipe or is_environment
+    is_record = path.parent.name == "images" and _RECORD.fullmatch(path.name)
+    return bool(path.name in _NEVER or is_recipe or is_record or is_environment)
 
 
 def _rules(folder: Path, name: str, *, is_anchored: bool = False) -> Rules:

@@ -44,6 +44,10 @@ class ProjectSources:
         return install.without_login(url) if found else url
 
 
+def has_login(text: str) -> bool:
+    return bool(re.search(r"https?://[^/\s$]+@", text) or _CONDA_TOKEN.search(text))
+
+
 def without_secrets(text: str) -> str:
     return _CONDA_TOKEN.sub("***", _LOGIN.sub("***@", text))
 

@@ -3,8 +3,14 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import groupby
 from pathlib import Path
+from typing import TypeVar
 
+from pydantic import ValidationError
+
+from runner.model.answer import Answer, TestedStack
+from runner.model.base import Record
 from runner.model.errors import BadInput, HostProblem
 from runner.model.files import keep_out_of_git
 from runner.model.trial import TrialResult
@@ -12,7 +18,7 @@ from runner.model.trial import TrialResult
 STORE_VERSION = 1
 RESULTS_FOLDER = ".cudamatrix"
 _SCHEMA = (
-    """CREATE TABLE trials (
+    """CREATE TABLE IF NOT EXISTS trials (
         id TEXT PRIMARY KEY,
         run_id TEXT NOT NULL,
         reuse_key TEXT NOT NULL,
@@ -20,10 +26,14 @@ _SCHEMA = (
         outcome TEXT NOT NULL,
         result TEXT NOT NULL
     )""",
-    "CREATE INDEX trials_by_reuse_key ON trials (reuse_key)",
-    "CREATE INDEX trials_by_run ON trials (run_id)",
-    f"PRAGMA user_version = {STORE_VERSION}",
+    "CREATE INDEX IF NOT EXISTS trials_by_reuse_key ON trials (reuse_key)",
+    "CREATE INDEX IF NOT EXISTS trials_by_run ON trials (run_id)",
+    "CREATE TABLE IF NOT EXISTS stacks (image TEXT PRIMARY KEY, stack TEXT NOT NULL)",
+    "CREATE TABLE IF NOT EXISTS answers (id TEXT PRIMARY KEY, answer TEXT NOT NULL)",
 )
+_WITHOUT_LOG = "json_remove(result, '$.observation.log')"
+
+R = TypeVar("R", bound=Record)
 
 
 class ResultStore:
@@ -36,14 +46,45 @@ class ResultStore:
             statement = "INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?)"
             self._connection.execute(statement, (*keys, result.model_dump_json()))
 
-    def with_key(self, reuse_key: str) -> list[TrialResult]:
-        """One for each seed: a replay of a failure says nothing new of how often it comes."""
-        statement = """SELECT result FROM trials WHERE rowid IN (
+    def add_stack(self, stack: TestedStack) -> None:
+        """An image that was built here keeps its lock when it is later named as an `image`."""
+        with _explained(self._path):
+            statement = "INSERT OR IGNORE INTO stacks VALUES (?, ?)"
+            self._connection.execute(statement, (stack.image, stack.model_dump_json()))
+
+    def add_answer(self, answer: Answer) -> None:
+        with _explained(self._path):
+            statement = "INSERT INTO answers VALUES (?, ?)"
+            self._connection.execute(statement, (answer.id, answer.model_dump_json()))
+
+    def tested_stacks(self) -> Iterator[TestedStack]:
+        return self._read(TestedStack, "SELECT stack FROM stacks ORDER BY rowid")
+
+    def answers(self) -> Iterator[Answer]:
+        return self._read(Answer, "SELECT answer FROM answers ORDER BY rowid")
+
+    def without_logs(self) -> Iterator[TrialResult]:
+        return self._read(TrialResult, f"SELECT {_WITHOUT_LOG} FROM trials ORDER BY rowid")
+
+    def with_key(self, reuse_key: str) -> Iterator[TrialResult]:
+        """One for each seed, with no log: a replay says nothing new of a failure rate."""
+        statement = f"""SELECT {_WITHOUT_LOG} FROM trials WHERE rowid IN (
             SELECT min(rowid) FROM trials WHERE reuse_key = ? AND outcome != 'error' GROUP BY seed
         ) ORDER BY rowid"""
+        return self._read(TrialResult, statement, reuse_key)
+
+    def of_cell(self, reuse_key: str, run_id: str | None) -> Iterator[TrialResult]:
+        """With no logs; of one run, or of all. Of a replayed seed, a failure goes first."""
+        statement = f"""SELECT {_WITHOUT_LOG} FROM trials
+            WHERE reuse_key = ?1 AND run_id = coalesce(?2, run_id) AND outcome != 'error'
+            ORDER BY seed, outcome = 'pass', rowid"""
+        trials = self._read(TrialResult, statement, reuse_key, run_id)
+        return (next(same) for _, same in groupby(trials, lambda trial: trial.seed))
+
+    def _read(self, kind: type[R], statement: str, *values: object) -> Iterator[R]:
         with _explained(self._path):
-            rows = self._connection.execute(statement, (reuse_key,))
-            return [TrialResult.model_validate_json(text) for (text,) in rows]
+            for (text,) in self._connection.execute(statement, values):
+                yield kind.model_validate_json(text)
 
     def find(self, id_prefix: str) -> TrialResult:
         with _explained(self._path):
@@ -73,12 +114,34 @@ def open_store(project: Path) -> Iterator[ResultStore]:
         yield ResultStore(connection, path)
 
 
-def _prepare(connection: sqlite3.Connection, path: Path) -> None:
-    connection.execute("BEGIN IMMEDIATE")
+@contextmanager
+def read_store(path: Path) -> Iterator[ResultStore]:
+    """Never written to, since it may be a colleague's."""
+    if not path.is_file():
+        raise BadInput(
+            f"No trial has run here: there is no {path}. Go where it ran, or give --matrix."
+        )
+    with _explained(path):
+        connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", timeout=60, uri=True)
+    with closing(connection):
+        with _explained(path):
+            if not _version(connection, path):
+                raise BadInput(f"{path} holds no results of cudamatrix.")
+        yield ResultStore(connection, path)
+
+
+def _version(connection: sqlite3.Connection, path: Path) -> int:
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     if version > STORE_VERSION:
         raise BadInput(f"{path} was written by a newer cudamatrix. Upgrade, or move it away.")
-    for statement in () if version else _SCHEMA:
+    return int(version)
+
+
+def _prepare(connection: sqlite3.Connection, path: Path) -> None:
+    connection.execute("BEGIN IMMEDIATE")
+    if not _version(connection, path):
+        connection.execute(f"PRAGMA user_version = {STORE_VERSION}")
+    for statement in _SCHEMA:
         connection.execute(statement)
     connection.execute("COMMIT")
 
@@ -95,5 +158,6 @@ def _explained(path: Path) -> Iterator[None]:
         raise StoreProblem(
             f"Cannot use {path}: {error}. Check the disk and its permissions."
         ) from error
-    except sqlite3.DatabaseError as error:
-        raise BadInput(f"{path} is damaged ({error}). Move it away to start a new one.") from error
+    except (sqlite3.DatabaseError, ValidationError) as error:
+        why = error if isinstance(error, sqlite3.Error) else "a record cannot be read"
+        raise BadInput(f"{path} is damaged ({why}). Move it away to start a new one.") from error

@@ -49,8 +49,12 @@ def show_bisection(console: Console, result: Bisection, commands: Commands) -> N
         console.print(Text(CPU_WARNING, "bold yellow"))
 
 
+def component_name(key: str) -> str:
+    return _NAMES.get(key, key)
+
+
 def _label(result: Bisection, place: int) -> str:
-    return f"{_NAMES.get(result.axis.name, result.axis.name)} {result.axis.values[place]}"
+    return f"{component_name(result.axis.name)} {result.axis.values[place]}"
 
 
 def _show_trials(console: Console, result: Bisection, outcome: Outcome, commands: Commands) -> None:
@@ -108,7 +112,7 @@ def _of_a_change(result: Bisection, outcome: Outcome) -> Iterator[str]:
         yield f"It may also lie in {', '.join(between)}, which could not be tested."
     if blame:
         changes = (
-            f"{_NAMES.get(d.name, d.name)} {d.before or 'none'} to {d.after or 'none'}"
+            f"{component_name(d.name)} {d.before or 'none'} to {d.after or 'none'}"
             for d in blame.changed
         )
         yield f"What changed: {', '.join(changes) or 'nothing that was measured'}."
@@ -119,7 +123,7 @@ def _of_the_blame(blame: Blame, is_regression: bool, was_cut_short: bool) -> Ite
     for hybrid in blame.tried:
         does = "fails" if (hybrid.side == "after") == is_regression else "passes"
         yield f"{hybrid.stack.id} {does if hybrid.side else f'could not tell: {hybrid.problem}'}"
-    names = [_NAMES.get(name, name) for name in blame.suspects]
+    names = [component_name(name) for name in blame.suspects]
     if len(names) == 1:
         yield f"The change that matters is that of {names[0]}."
     elif names:

@@ -17,7 +17,7 @@ from runner.workflows.workarounds import WORKAROUNDS
 
 _HOW = {workaround.name: workaround.how for workaround in WORKAROUNDS}
 _DRIED_UP = "It stopped failing by itself. Lower --rarest; if it was only slow, raise --timeout."
-_WORDS = {
+STATUS_WORDS = {
     "cured": ("cured", "bold green"),
     "unconfirmed": ("no failure, but not confirmed", "green"),
     "rarer": ("fails less often", "yellow"),
@@ -58,12 +58,16 @@ def _counted(arm: Arm) -> Tally:
 def _figures(tally: Tally) -> tuple[str, str]:
     if not tally.trials:
         return "", ""
-    low, high = rates.interval(tally.failures, tally.trials)
-    return f"{tally.failures}/{tally.trials}", f"{int(low * 100)}% to {percent_above(high)}"
+    return f"{tally.failures}/{tally.trials}", rate_text(tally.failures, tally.trials)
+
+
+def rate_text(failures: int, trials: int) -> str:
+    low, high = rates.interval(failures, trials) if trials else (0, 0)
+    return f"{int(low * 100)}% to {percent_above(high)}" if trials else ""
 
 
 def _status(result: Mitigation, arm: Arm) -> Text:
-    text = Text(*_WORDS[result.experiment.status(arm)])
+    text = Text(*STATUS_WORDS[result.experiment.status(arm)])
     failure, usual = result.failure(arm.name), result.failure(None)
     if arm.why_not:
         text.append(printable(f". {arm.why_not}"))

@@ -85,19 +85,28 @@ def _predicted(stack_id: str, run: Run) -> Text:
     return text
 
 
-def _text(cell: Cell, run: Run) -> Text:
+def cell_words(cell: Cell, run: Run) -> tuple[str, str]:
+    """Its status, and what goes under that."""
     if cell.status not in ("pass", "flaky", "fail"):
-        return Text(cell.status, _STYLES.get(cell.status, "dim"))
+        return "stalled" if cell.is_stalled else cell.status, ""
     word = "pass" if cell.status == "pass" else cell.status.upper()
-    text = Text.assemble((f"{word} {cell.failures}/{cell.trials}", _STYLES[cell.status]), "\n")
+    head = f"{word} {cell.failures}/{cell.trials}"
     if cell.example and cell.example.failure:
-        return text.append(cell.example.failure.summary)
+        return head, cell.example.failure.summary
     if cell.not_counted:
-        return text.append(f"{cell.not_counted} failed otherwise", "yellow")
+        return head, f"{cell.not_counted} failed otherwise"
     if not run.is_evidence(cell):
-        return text.append("GPU not used", "yellow")
+        return head, "GPU not used"
     bound = percent_above(rate_ruled_out(cell.trials))
-    return text.append(f"{format_duration(cell.seconds_survived)}, <{bound}", "dim")
+    return head, f"{format_duration(cell.seconds_survived)}, <{bound}"
+
+
+def _text(cell: Cell, run: Run) -> Text:
+    head, note = cell_words(cell, run)
+    text = Text.assemble((head, _STYLES.get(cell.status, "dim")))
+    is_sound = run.is_evidence(cell) and not cell.not_counted
+    style = "" if cell.failures else "dim" if is_sound else "yellow"
+    return text.append(f"\n{note}", style) if note else text
 
 
 def _width(text: Text) -> int:

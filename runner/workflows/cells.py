@@ -2,9 +2,9 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal
 
 from runner.diagnosis.hindsight import is_unforeseen
+from runner.model.answer import Status
 from runner.model.errors import CudamatrixError, WorkloadLacks
 from runner.model.gpu import Device, Gpu
 from runner.model.stack import Stack, StackFacts
@@ -12,7 +12,6 @@ from runner.model.trial import Outcome, TrialSummary
 from runner.model.workload import Workload
 from runner.workflows.check import Forecast
 
-Status = Literal["pass", "flaky", "fail", "unavailable", "skipped", "error"]
 FAILED_AS_PREDICTED = "It was predicted to fail, and did, so one trial is enough."
 
 
@@ -28,6 +27,9 @@ class Cell:
     """Why it has fewer trials than were asked for."""
     is_foreign: bool = False
     """The workload is written for another framework."""
+    is_stalled: bool = False
+    """Its stack's probe did."""
+    reuse_key: str | None = None
     lacks: bool = False
     """The workload lacks something that it would lack in any stack."""
 
@@ -103,6 +105,7 @@ class Run:
     left_out: list[Stack] = field(default_factory=list)
     """Not run, to keep a first try without a GPU small."""
     interrupted: bool = False
+    workload_digests: dict[str, str] = field(default_factory=dict)
     forecasts: dict[str, Forecast] = field(default_factory=dict)
     """By stack id, for this run's GPU."""
     probes: dict[str, Cell] = field(default_factory=dict)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from runner.guest.workloads.parameters import BUILTINS
 from runner.model.errors import BadInput, suggest
 from runner.model.stack import Stack
 from runner.workflows.cells import Cell, Run
 
 
 def check_names(stacks: Sequence[Stack], workloads: Sequence[str]) -> None:
+    workloads = list(dict.fromkeys([*workloads, *BUILTINS]))
     for name in (name for stack in stacks for name in stack.request.expect if name):
         if name not in workloads:
             raise BadInput(f"`expect` names no workload with {name}. {suggest(name, workloads)}")
@@ -21,9 +23,8 @@ def expected(cell: Cell) -> str:
 def news(cell: Cell, run: Run) -> str | None:
     """How it differs from what is expected, if it does."""
     wanted = expected(cell)
-    is_stalled = any(probe.stack is cell.stack for probe in run.stalled) and not cell.is_foreign
     causes = {trial.failure.cause for trial, _ in cell.distinct_failures() if trial.failure}
-    causes |= {"timeout"} if is_stalled else set()
+    causes |= {"timeout"} if cell.is_stalled else set()
     if cell.with_outcome("unrelated"):
         return "failed otherwise than `match` says"
     if cell.status in ("unavailable", "error"):

@@ -13,6 +13,7 @@ from typing import Any
 from runner.engines.session import GUEST_PACKAGE
 from runner.guest.startup import FRAMEWORKS
 from runner.guest.workloads import parameters
+from runner.model.base import digest
 from runner.model.errors import BadInput
 from runner.model.trial import TrialSpec
 from runner.model.units import format_size
@@ -22,6 +23,7 @@ from runner.workflows.snapshot import Snapshot
 MAX_BYTES = 32_000_000
 DEFAULT_TIMEOUT = 600.0
 _BUILTIN_ALLOWANCE = 300.0  # beyond its `seconds`, for starting CUDA and the last checks
+_WHAT_IT_TESTS = {"builtin", "args", "env", "timeout", "survive", "match"}
 _CODE = (".py", ".sh")
 
 
@@ -40,11 +42,14 @@ class Payload:
         self.snapshot = Snapshot(workload) if has_workspace else None
         self._setup = "\n".join(map(self._shell_line, workload.setup))
         self._argv = () if workload.builtin else self._users_argv()
+        self.workaround: str | None = None
+        settings = workload.model_dump(mode="json", include=_WHAT_IT_TESTS)
+        self.digest = digest([settings, self._spec(argv=self._argv, deadline=0).model_dump_json()])
 
-    def varied(self, **changes: object) -> "Payload":
+    def varied(self, workaround: str | None = None, **changes: object) -> "Payload":
         """The same files and command line, with other settings."""
         other = copy.copy(self)
-        other.workload = self.workload.model_copy(update=changes)
+        other.workload, other.workaround = self.workload.model_copy(update=changes), workaround
         return other
 
     def spec(self, framework: str | None, on_gpu: bool) -> TrialSpec:

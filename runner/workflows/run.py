@@ -72,6 +72,7 @@ def open_run(request: RunRequest, context: Context) -> Iterator["StackRunner"]:
             context.emit,
         )
         run = Run(str(uuid.uuid4()), engines.main.name, request.gpu, [])
+        run.workload_digests = {name: payload.digest for name, payload in payloads.items()}
         supply = Supply(context, engines, Renderer(context, relock=request.relock))
         try:
             yield StackRunner(run, request, payloads, supply, store, context)
@@ -184,6 +185,7 @@ class StackRunner:
         _skip_if_foreign(cell, cell.measured.framework)
         probe = None if cell.reason else self._probe(cell, bench)
         if probe and probe.timed_out:
+            cell.is_stalled = True
             cell.stop("skipped", _STALLED)
         is_doomed = probe is not None and probe.status == "fail"
         self._run_trials(cell, self.payloads[cell.workload.name], bench, is_doomed)
@@ -212,7 +214,7 @@ class StackRunner:
             report("")
             result = bench.run_trial(payload, self.request.seed + done, report)
             cell.results.append(TrialSummary.of(result))
-            cell.measured = result.stack
+            cell.measured, cell.reuse_key = result.stack, result.reuse_key
             if result.failure and result.outcome == "skipped":
                 cell.stop("skipped", f"It is {result.failure.summary}.")
             elif result.failure and result.outcome == "error":

@@ -6,6 +6,7 @@ from time import monotonic
 
 from runner.engines.base import Engine, Installed
 from runner.engines.choice import Engines
+from runner.model.answer import TestedStack
 from runner.model.errors import CudamatrixError, StackUnavailable
 from runner.model.events import Event, Progress
 from runner.model.lock import Lock
@@ -26,6 +27,16 @@ class Ready:
     engine: Engine
     installed: Installed
     lock: Lock | None
+
+    @property
+    def tested(self) -> TestedStack:
+        return TestedStack(
+            image=self.installed.identity,
+            id=self.stack.id,
+            engine=self.engine.name,
+            lock=self.lock,
+            dockerfile=Recipe(self.stack, self.lock).files["Dockerfile"] if self.lock else None,
+        )
 
 
 class Supply:

@@ -1,5 +1,7 @@
 """Running the trials of one stack, and storing each as it ends."""
 
+import platform
+import shlex
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -60,6 +62,7 @@ class Bench:
         self._workspace: str | None = None
         self._measured: dict[str, Measured] = {}
         self._forecast: Forecast | None = None
+        store.add_stack(ready.tested)
 
     def close(self) -> None:
         self._open = self._workspace = None
@@ -115,7 +118,7 @@ class Bench:
             self._forecast = forecast(stack, self._gpu.card, installed)
         return self._forecast
 
-    def stored(self, payload: Payload) -> list[TrialResult]:
+    def stored(self, payload: Payload) -> Iterator[TrialResult]:
         """The earlier trials of this very experiment."""
         workload = payload.workload
         framework = self._ready.stack.framework or self.measure(workload).facts.framework
@@ -139,6 +142,7 @@ class Bench:
             problem = WorkloadLacks(lacked) if lacked else problem
         if failure and (predicted := self.forecast(workload)):
             failure = explained(failure, seen, predicted.prediction)
+        is_plain = workload.builtin and not workload.env
         result = TrialResult(
             id=str(uuid.uuid4()),
             run_id=self._run_id,
@@ -153,6 +157,11 @@ class Bench:
             outcome="error" if problem else outcome,
             failure=failure,
             observation=seen,
+            host=platform.node(),
+            image=self._ready.installed.identity,
+            workload_digest=payload.digest,
+            builtin=shlex.join([str(workload.builtin), *workload.args]) if is_plain else None,
+            workaround=payload.workaround,
         )
         self._store.add(result)
         if problem:

@@ -69,6 +69,7 @@ def applied(
     if (seconds := training_seconds(payload, on_gpu)) and slowdown and slowdown > 1:
         extra += ("--seconds", f"{seconds * slowdown:.1f}")
     return payload.varied(
+        workaround.name,
         args=workload.args + extra,
         env=workload.env | env,
         timeout=timeout * slower,

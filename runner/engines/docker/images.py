@@ -42,7 +42,7 @@ class Images:
         received: dict[str, int] = {}
         with explained(f"pull {name}", StackUnavailable):
             for message in self._api.pull(name, stream=True, decode=True):
-                if problem := _error_in(message):
+                if problem := error_in(message):
                     raise StackUnavailable(f"Docker could not pull {name}: {problem}.")
                 if message.get("status") == "Downloading":
                     received[message["id"]] = message["progressDetail"].get("current", 0)
@@ -76,7 +76,7 @@ class Images:
             )
             problem = None
             for message, lines in _whole_lines(stream):
-                problem = problem or _error_in(message)
+                problem = problem or error_in(message)
                 stages += filter(None, [message.get("aux", {}).get("ID")])
                 for line in lines:
                     if re.match(r"Step \d+/\d+ : RUN", line):
@@ -110,7 +110,7 @@ def _our_names(image: Json) -> Iterator[str]:
         yield image["Id"]  # left by a build that failed
 
 
-def _error_in(message: Json) -> str | None:
+def error_in(message: Json) -> str | None:
     problem = message.get("errorDetail", {}).get("message") or message.get("error")
     return str(problem) if problem else None
 

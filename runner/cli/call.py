@@ -1,0 +1,59 @@
+"""One call of a command: its flags, what they select, and how it shows its result."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from runner.model.events import Event
+from runner.views.console import make_console
+from runner.views.progress import ProgressView
+
+if TYPE_CHECKING:
+    from runner.cli.selection import Selection
+    from runner.workflows.context import Context
+
+OK, NOT_AS_EXPECTED, HOST_LACKS, INCONCLUSIVE, INTERRUPTED = 0, 1, 3, 4, 130
+
+
+@dataclass(frozen=True)
+class Call:
+    arguments: Namespace
+    progress: ProgressView
+
+    @cached_property
+    def context(self) -> "Context":
+        from runner.cli.selection import project_of, recipes_of
+        from runner.model.settings import Settings
+        from runner.stacks.sources import Sources
+        from runner.workflows.context import Context
+
+        settings = Settings.from_environment()
+        folders = project_of(self.arguments), recipes_of(self.arguments)
+        return Context(*folders, settings, Sources(settings.cache), self.progress)
+
+    @cached_property
+    def selection(self) -> "Selection":
+        from runner.cli.selection import Selection
+
+        return Selection(self.arguments, self.context)
+
+    def show(self, document: object, for_people: Callable[[Console], None]) -> None:
+        self.progress.pause()
+        if self.arguments.json:
+            print(json.dumps(document, indent=2))
+        else:
+            for_people(make_console(sys.stdout))
+
+    def announce_device(self) -> None:
+        gpu, why_none = self.selection.gpu, self.selection.why_no_gpu
+        if gpu:
+            self.progress(Event("notice", f"GPU {gpu.index}: {gpu}."))
+        else:
+            text = f"No GPU: {why_none}. This runs on the CPU, and is no GPU result."
+            self.progress(Event("warning", text))

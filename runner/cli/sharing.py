@@ -1,0 +1,139 @@
+"""The `share` commands."""
+
+import re
+from argparse import Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from runner.cli.call import HOST_LACKS, INTERRUPTED, OK, Call
+from runner.cli.parser import program
+from runner.diagnosis.fit import best_first, fit
+from runner.model.errors import BadInput
+from runner.model.events import Event
+from runner.model.known_good import REPOSITORY, KnownGood
+from runner.model.stack import starts_id
+from runner.store.bundles import is_bundle
+from runner.store.records import read_record, record_paths
+from runner.store.results import read_store, store_path
+from runner.views import sharing as views
+
+if TYPE_CHECKING:
+    from runner.workflows.share import Offer, Sharing
+
+
+def share(call: Call) -> int:
+    ways = {"push": _push, "save": _save, "export": _export, "list": _list, "pull": _pull}
+    return ways[call.arguments.way](call)
+
+
+def _push(call: Call) -> int:
+    from runner.workflows.share import push
+
+    repository = call.arguments.repository.rstrip("/")
+    if not re.fullmatch(REPOSITORY, repository) or "/" not in repository:
+        raise BadInput(
+            "That is no repository. Write it in lower case, with no https:// and no tag, like "
+            "registry.example/me/torch. Each stack gets a tag of its own."
+        )
+    return _tell(call, push(_offer(call, _chooser(call)), repository, call.context))
+
+
+def _save(call: Call) -> int:
+    from runner.workflows.share import save
+
+    path = call.arguments.file
+    if path.is_dir() or path.suffix in (".json", ".gz", ".tgz", ".zip", ".xz", ".zst"):
+        raise BadInput(f"{path} would be a plain tar file. Give a name such as images.tar.")
+    if path.exists() and path.stat().st_size and not (call.arguments.force or is_bundle(path)):
+        raise BadInput(f"{path} is another kind of file. Give another name, or --force.")
+    return _tell(call, save(_offer(call, _chooser(call)), path, call.context))
+
+
+def _export(call: Call) -> int:
+    from runner.workflows.share import Offer, export
+
+    is_chosen = _chooser(call)
+    known = [record for record in _known(call) if is_chosen(record.stack.id)]
+    has_run = store_path(call.context.project).exists()
+    nothing = Offer([], None, call.arguments.allow_cpu)
+    offer = _offer(call, is_chosen, may_be_empty=bool(known)) if has_run or not known else nothing
+    return _tell(call, export(offer, known, call.arguments.folder))
+
+
+def _chooser(call: Call) -> Callable[[str], bool]:
+    """By id. --stack may also name one that an earlier command made from flags."""
+    wanted, selection = call.arguments.stack, call.selection
+    stacks = selection.stacks(None) if selection.names_stacks else []
+    if wanted:
+        named = {stack.id for stack in stacks if stack.request.name in wanted}
+        return lambda name: name in named or any(starts_id(text, name) for text in wanted)
+    return lambda name: not stacks or name in {stack.id for stack in stacks}
+
+
+def _offer(call: Call, is_chosen: Callable[[str], bool], *, may_be_empty: bool = False) -> "Offer":
+    from runner.workflows.evidence import dossiers
+    from runner.workflows.share import Offer
+
+    arguments = call.arguments
+    with read_store(store_path(call.context.project)) as store:
+        found = dossiers(store)
+    chosen = [dossier for dossier in found if dossier.is_called(is_chosen)]
+    if not (chosen or may_be_empty):
+        ran = ", ".join(dict.fromkeys(dossier.stack.id for dossier in found)) or "none"
+        raise BadInput(
+            f"None of those stacks has results here. Run them, or give --stack one of: {ran}."
+        )
+    return Offer(chosen, _workloads(arguments, call), arguments.allow_cpu)
+
+
+def _workloads(arguments: Namespace, call: Call) -> set[str] | None:
+    return {*arguments.workload, *call.selection.files_workloads()} if arguments.workload else None
+
+
+def _tell(call: Call, sharing: "Sharing") -> int:
+    is_export = call.arguments.way == "export"
+    document = views.sharing_document(sharing)
+    call.show(document, lambda out: views.show_sharing(out, sharing, is_export))
+    if sharing.problem:
+        raise sharing.problem
+    return OK if sharing.shared else HOST_LACKS
+
+
+def _known(call: Call) -> list[KnownGood]:
+    known = []
+    for path in record_paths(call.context.project):
+        try:
+            known.append(read_record(path))
+        except BadInput as error:
+            call.progress(Event("warning", f"Passed over: {error}"))
+    return known
+
+
+def _list(call: Call) -> int:
+    arguments, selection = call.arguments, call.selection
+    has_card = arguments.gpu_model or selection.gpu
+    card, *more = selection.cards_to_check() if has_card else [None]
+    if more:
+        raise BadInput("`share list` compares with one GPU. Give --gpu-model once.")
+    ranked = best_first(_known(call), card)
+    document = {"records": [views.fit_document(*pair) for pair in ranked]}
+    call.show(document, lambda out: views.show_records(out, ranked, card))
+    return OK
+
+
+def _pull(call: Call) -> int:
+    from runner.workflows.receive import receive
+
+    arguments, gpu, known = call.arguments, call.selection.gpu, _known(call)
+    if gpu and known and not (arguments.wanted or arguments.allow_cpu):
+        known = [record for record in known if not record.is_cpu_only]
+        if not known:
+            raise BadInput("Every record has CPU evidence only. Name one, or give --allow-cpu.")
+    call.announce_device()
+    received = receive(arguments.wanted, known, gpu, call.context)
+    pairs = [(each, fit(each.record, gpu.card if gpu else None)) for each in received]
+    document = {"pulled": [views.received_document(*pair) for pair in pairs]}
+    call.show(document, lambda out: views.show_received(out, pairs, program()))
+    if any(each.smoke.interrupted for each in received):
+        return INTERRUPTED
+    return OK if any(each.is_usable for each in received) else HOST_LACKS

@@ -1,0 +1,93 @@
+"""How far a shared image's evidence speaks for another GPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from runner.diagnosis.compatibility import predict
+from runner.model.errors import BadInput, HostProblem
+from runner.model.gpu import Card
+from runner.model.known_good import GpuModel, KnownGood
+from runner.model.prediction import Contents, Prediction
+from runner.model.versions import numbers
+from runner.stacks import catalogue
+
+Suits = Literal["tested", "likely", "unknown", "no"]
+
+
+@dataclass(frozen=True)
+class Fit:
+    suits: Suits
+    reason: str
+    """How this GPU differs from the nearest evidence, and what is predicted."""
+    likeness: int = 0
+
+
+def fit(record: KnownGood, card: Card | None) -> Fit:
+    if card is None:
+        return Fit("unknown", "This machine has no GPU to compare with.")
+    tested = [each.gpu for each in record.evidence if each.gpu]
+    nearest = max(tested, key=lambda gpu: _likeness(gpu, card), default=None)
+    likeness = _likeness(nearest, card) if nearest else 0
+    if likeness == 4:
+        return Fit("tested", "It passed on this kind of GPU, with this driver.", likeness)
+    prediction = _prediction(record, card)
+    reason = (
+        f"{_difference(nearest, card)} Predicted here: {prediction.verdict}. {prediction.reason}"
+    )
+    if prediction.verdict == "fails":
+        return Fit("no", reason, likeness)
+    is_likely = nearest and (prediction.verdict == "runs" or likeness >= 2)
+    return Fit("likely" if is_likely else "unknown", reason, likeness)
+
+
+def _likeness(gpu: GpuModel, card: Card) -> int:
+    same = (
+        True,
+        gpu.capability == card.capability,
+        gpu.name == card.name,
+        gpu.driver == card.driver,
+    )
+    return (*same, False).index(False)
+
+
+def _difference(gpu: GpuModel | None, card: Card) -> str:
+    if gpu is None:
+        return "It has passed only on the CPU."
+    if gpu.name == card.name:
+        yours = card.driver or "not given"
+        return f"It passed on this kind of GPU with driver {gpu.driver}; yours is {yours}."
+    return f"It passed on {gpu.card}; yours is {card}."
+
+
+def _prediction(record: KnownGood, card: Card) -> Prediction:
+    stack = record.stack
+    if stack.framework is None:
+        return Prediction("unknown", "It holds neither torch nor MXNet.")
+    source = record.lock.inputs.get("source") if record.lock else None
+    wanted = (stack.framework, stack.version, stack.cuda, source)
+    builds = (b for b in catalogue.builds() if (b.framework, b.version, b.cuda, b.source) == wanted)
+    unlisted = Contents(stack.framework, stack.version, stack.cuda, stack.cudnn)
+    return predict(next((Contents.of(build, stack.cudnn) for build in builds), unlisted), card)
+
+
+def best_first(known: Sequence[KnownGood], card: Card | None) -> list[tuple[KnownGood, Fit]]:
+    def merit(pair: tuple[KnownGood, Fit]) -> tuple[object, ...]:
+        record, found = pair
+        on_gpu = sum(each.seconds for each in record.evidence if each.gpu)
+        order = -get_args(Suits).index(found.suits)
+        return order, found.likeness, on_gpu, numbers(record.stack.version or "")
+
+    return sorted(((record, fit(record, card)) for record in known), key=merit, reverse=True)
+
+
+def best_for(known: Sequence[KnownGood], card: Card | None, *, is_named: bool = False) -> KnownGood:
+    if not known:
+        raise BadInput("images/ has no records here. Give a record, an image's name or a file.")
+    record, found = best_first(known, card)[0]
+    if found.suits == "no" and not is_named:
+        raise HostProblem(
+            f"No record suits this GPU. The nearest is {record.name}: {found.reason} Name it to "
+            "pull it anyway."
+        )
+    return record

@@ -1,0 +1,154 @@
+"""Moving images between engines: through a registry, with the user's login, or as a file."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from docker.auth import resolve_repository_name
+
+from runner.engines.docker import client
+from runner.engines.docker.images import Images, Json, error_in
+from runner.model.base import digest
+from runner.model.errors import HostProblem
+from runner.model.events import Progress
+from runner.model.units import format_size
+
+_SETTINGS = ("Env", "Entrypoint", "Cmd", "User", "WorkingDir")
+_REFUSED = re.compile(r"(?i)unauthorized|denied|authentication|no basic auth|credential")
+_ABSENT = re.compile(r"(?i)manifest unknown|not found")
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    content: str
+    """A digest of what runs: its layers and settings, and not its labels or history."""
+    labels: Mapping[str, str]
+    digests: Sequence[str]
+    """Each as REPOSITORY@DIGEST."""
+
+
+class Exchange:
+    def __init__(self, progress: Progress) -> None:
+        self._api, self._progress = client.connect(), progress
+        self._images = Images(self._api)
+
+    def find(self, name: str) -> Image | None:
+        if (found := self._images.inspect(name)) is None:
+            return None
+        config = found.get("Config") or {}
+        content = digest(
+            [found["RootFS"].get("Layers"), [config.get(k) or None for k in _SETTINGS]]
+        )
+        return Image(found["Id"], content, config.get("Labels") or {}, found["RepoDigests"] or ())
+
+    def settings_and_history(self, image: Image) -> str:
+        """All that anyone can read of it without unpacking it."""
+        with client.explained("describe the image"):
+            steps = [step["CreatedBy"] or "" for step in self._api.history(image.id)]
+            return "\n".join([*(self._api.inspect_image(image.id)["Config"]["Env"] or ()), *steps])
+
+    def labelled(self, image: Image, labels: Mapping[str, str]) -> Image:
+        """The same content with these labels."""
+        if labels.items() <= image.labels.items():
+            return image
+        dockerfile, built = io.BytesIO(f"FROM {image.id}".encode()), None
+        with client.explained("label the image"):
+            for message in self._api.build(fileobj=dockerfile, labels=labels, rm=True, decode=True):
+                if problem := error_in(message):
+                    raise HostProblem(f"Docker could not label the image: {problem}.")
+                built = message.get("aux", {}).get("ID") or built
+        found = self.find(built) if built else None
+        if found is None or found.content != image.content:
+            raise HostProblem("Labelling would change the image, as ONBUILD does. Share another.")
+        return found
+
+    def tag(self, image: Image, repository: str, tag: str) -> None:
+        with client.explained("tag the image"):
+            self._api.tag(image.id, repository, tag)
+
+    def untag(self, name: str) -> None:
+        self._images.remove(name)
+
+    def push(self, repository: str, tag: str) -> str:
+        """Returns the digest that the registry gave it."""
+        self._progress.begin(f"Pushing to {repository}")
+        with _talking_to(repository, f"push {repository}:{tag}"):
+            said = list(self._follow(self._api.push(repository, tag, stream=True, decode=True)))
+            found = re.search(r"digest: (sha256:[0-9a-f]{64})", " ".join(said))
+            if not found:
+                raise _Failed("it ended before the registry had confirmed it")
+        return found[1]
+
+    def digest_behind(self, repository: str, tag: str) -> str | None:
+        """None if the registry has no such tag."""
+        with _talking_to(repository, f"look up {repository}:{tag}"):
+            try:
+                found = self._api.inspect_distribution(f"{repository}:{tag}")
+            except client.DOCKER_ERRORS as error:
+                if _ABSENT.search(client.describe(error)):
+                    return None
+                raise
+        return str(found["Descriptor"]["digest"])
+
+    def pull(self, repository: str, wanted: str) -> Image:
+        """By digest, which Docker checks every byte against."""
+        self._progress.begin(f"Pulling from {repository}")
+        with _talking_to(repository, f"pull {repository}@{wanted}"):
+            list(self._follow(self._api.pull(repository, wanted, stream=True, decode=True)))
+            if (image := self.find(f"{repository}@{wanted}")) is None:
+                raise _Failed("it ended without an image")
+        return image
+
+    def save(self, names: Sequence[str]) -> Iterator[bytes]:
+        self._progress.begin("Saving")
+        with client.explained("save the images"):
+            # The SDK's own call takes only one, and images share layers.
+            url = self._api._url("/images/get")
+            with self._api._get(url, params={"names": names}, stream=True, timeout=None) as reply:
+                self._api._raise_for_status(reply)
+                yield from self._counted(reply.iter_content(1 << 20))
+
+    def load(self, tar: Iterable[bytes]) -> None:
+        self._progress.begin("Loading")
+        with client.explained("load the images"):
+            for message in self._api.load_image(self._counted(tar), quiet=True):
+                if problem := error_in(message):
+                    raise HostProblem(f"Docker could not load the images: {problem}.")
+
+    def _counted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        size = 0
+        for chunk in chunks:
+            size += len(chunk)
+            self._progress.detail(format_size(size))
+            yield chunk
+
+    def _follow(self, messages: Iterable[Json]) -> Iterator[str]:
+        """The lines that concern no single layer. A failure comes as a line too."""
+        moved: dict[str, int] = {}
+        for message in messages:
+            if problem := error_in(message):
+                raise _Failed(problem)
+            if message.get("status") in ("Pushing", "Downloading"):
+                moved[message["id"]] = message["progressDetail"].get("current", 0)
+                self._progress.detail(format_size(sum(moved.values())))
+            elif "id" not in message:
+                yield message.get("status", "")
+
+
+class _Failed(Exception):
+    pass
+
+
+@contextmanager
+def _talking_to(repository: str, doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (_Failed, *client.DOCKER_ERRORS) as error:
+        said, registry = client.describe(error), resolve_repository_name(repository)[0]
+        cure = "Check the registry and the network, and run it again; whole layers are kept."
+        if _REFUSED.search(said):
+            cure = f"Check the name, and log in with `docker login {registry}`."
+        raise HostProblem(f"Docker could not {doing}: {said}. {cure}") from None

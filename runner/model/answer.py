@@ -1,0 +1,55 @@
+"""What is kept of a command beside its trials, so that `report` and `share` need nothing else."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from runner.model.base import Record
+from runner.model.gpu import Gpu
+from runner.model.lock import Lock
+from runner.model.stack import StackFacts
+
+Status = Literal["pass", "flaky", "fail", "unavailable", "skipped", "error"]
+ANY_SEED = 2**32
+"""Stands for a trial's seed in a stored replay command."""
+
+
+class StoredCell(Record):
+    stack: StackFacts
+    name: str | None
+    measured: StackFacts | None
+    workload: str
+    workload_digest: str
+    survive: float | None
+    reuse_key: str | None
+    """Of its trials."""
+    stopped_as: Status
+    reason: str | None
+    is_stalled: bool
+    expected: str
+    replay: str
+
+
+class Answer(Record):
+    id: str
+    """The `run_id` of its trials."""
+    kind: Literal["run", "bisect", "mitigate"]
+    finished: datetime
+    host: str
+    gpu: Gpu | None
+    engine: str
+    cells: tuple[StoredCell, ...] = ()
+    document: dict[str, Any] = Field(default_factory=dict)
+    """Of a search: what --json printed."""
+
+
+class TestedStack(Record):
+    """What trials with this `image` ran in."""
+
+    image: str
+    """Docker's ID of it, or a digest of a local stack."""
+    id: str
+    engine: str
+    lock: Lock | None
+    dockerfile: str | None

@@ -1,0 +1,41 @@
+"""The records of shared images, one file each under images/."""
+
+import json
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from runner.model.errors import BadInput
+from runner.model.files import write_atomically
+from runner.model.known_good import RECORD_VERSION, KnownGood
+from runner.model.lock import one_package_a_line
+from runner.stacks.text_files import read_text, shown
+
+RECORDS_FOLDER = "images"
+
+
+def parse_record(text: str, where: str) -> KnownGood:
+    try:
+        document = json.loads(text)
+        if document["version"] > RECORD_VERSION:
+            raise BadInput(f"{where} was written by a newer cudamatrix. Upgrade to read it.")
+        return KnownGood.model_validate({k: v for k, v in document.items() if k != "cpu_only"})
+    except (ValueError, ValidationError, KeyError, TypeError, RecursionError) as error:
+        raise BadInput(f"{where} is damaged, or is no record of an image. Get it again.") from error
+
+
+def read_record(path: Path) -> KnownGood:
+    return parse_record(read_text(path), shown(path))
+
+
+def record_paths(project: Path) -> list[Path]:
+    """The folder may hold the user's own images and their annotations too."""
+    return sorted((project / RECORDS_FOLDER).glob("*-" + "[0-9a-f]" * 8 + ".json"))
+
+
+def path_of(record: KnownGood, project: Path) -> Path:
+    return project / RECORDS_FOLDER / f"{record.name}.json"
+
+
+def write_record(record: KnownGood, path: Path) -> None:
+    write_atomically(path, one_package_a_line(record.document(), depth=5))

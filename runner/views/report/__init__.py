@@ -1,0 +1,1 @@
+"""Stored results as a page, as Markdown and as JUnit XML. Each module has a `render`."""

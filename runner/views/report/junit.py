@@ -1,0 +1,67 @@
+"""JUnit XML: a suite for each host and stack, and a case for each workload.
+
+A case is red where --strict would be: for news. A known failure is skipped, as pytest's is.
+"""
+
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from runner.model.errors import BadInput
+from runner.views.report.summary import device, plain
+from runner.views.run_table import cell_words
+from runner.views.tables import describe
+from runner.workflows.cells import Run
+from runner.workflows.expectations import news
+from runner.workflows.report import Entry, Report
+
+_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def render(report: Report) -> str:
+    if not report.hosts:
+        raise BadInput("JUnit holds the cells of a `run`, and none is stored. Write .html or .md.")
+    root = Element("testsuites", name="cudamatrix")
+    for host in report.hosts:
+        run, suites = host.run, dict[str, Element]()
+        for (stack_id, _), entry in host.entries.items():
+            if stack_id not in suites:
+                name = f"{entry.cell.stack.label} on {device(host.gpu)}"
+                stamp = f"{report.finished:%Y-%m-%dT%H:%M:%S}"
+                suites[stack_id] = _add(
+                    root, "testsuite", name=name, hostname=host.name, timestamp=stamp
+                )
+            _add_case(suites[stack_id], entry, run)
+    for element in (root, *root):
+        for count, tag in _COUNTS.items():
+            element.set(count, str(len(element.findall(f".//{tag}"))))
+        seconds = sum(float(case.attrib["time"]) for case in element.iter("testcase"))
+        element.set("time", f"{seconds:.3f}")
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _add(parent: Element, tag: str, text: str | None = None, **attributes: str) -> Element:
+    element = SubElement(parent, tag, {key: plain(value) for key, value in attributes.items()})
+    element.text = plain(text) if text else None
+    return element
+
+
+def _add_case(suite: Element, entry: Entry, run: Run) -> None:
+    cell, surprise = entry.cell, news(entry.cell, run)
+    seconds = f"{sum(trial.duration for trial in cell.results):.3f}"
+    group = f"{run.device}.{cell.stack.label}"
+    case = _add(suite, "testcase", name=cell.workload.name, classname=group, time=seconds)
+    said = ": ".join(filter(None, [*cell_words(cell, run), cell.reason]))
+    failure = next((e.trial.failure for e in entry.examples if e.trial.failure), None)
+    logs = "\n".join(f"{e.replay}\n{e.log}" for e in entry.examples if e.trial.failure)
+    if surprise and cell.status in ("unavailable", "error"):
+        _add(case, "error", logs, type=cell.status, message=said)
+    elif surprise:
+        message = f"{said}. {failure.line}" if failure else f"{said}. It {surprise}."
+        _add(case, "failure", logs, type=failure.cause if failure else "news", message=message)
+    elif cell.status != "pass":
+        _add(
+            case, "skipped", logs, message=said if cell.status == "skipped" else f"Expected: {said}"
+        )
+    measured = describe(cell.measured) if cell.measured else "not measured"
+    _add(case, "system-out", f"{said}\n{measured}\nOn {device(run.gpu)}.")

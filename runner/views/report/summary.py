@@ -1,0 +1,188 @@
+"""The answer in a few sentences, and the words for a cell, which every format shares."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from runner.model.answer import Answer
+from runner.model.gpu import Gpu
+from runner.model.stack import StackFacts
+from runner.model.units import count, format_duration
+from runner.search.rates import CONFIDENCE, chance_of_luck, rate_ruled_out
+from runner.views.bisect_story import component_name
+from runner.views.board import percent_below
+from runner.views.console import printable
+from runner.views.documents import Json
+from runner.views.run_story import evidence
+from runner.views.run_table import percent_above
+from runner.views.tables import describe
+from runner.workflows.cells import Cell, Run
+from runner.workflows.report import Report
+
+_MOST_NAMED = 4
+
+
+class Quoted(str):
+    """Text from a user or a log, which each format sets apart as code."""
+
+    __slots__ = ()
+
+
+Sentence = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    tone: Literal["bad", "good", "open"]
+    headline: Sentence
+    details: Sequence[Sentence]
+
+
+def plain(text: object) -> str:
+    """Without terminal escapes, or characters that no document may hold."""
+    lines = str(text).replace("\r\n", "\n").replace("\r", "\n")
+    return re.sub("[\ud800-\udfff\ufffe\uffff]", "\ufffd", printable(lines))
+
+
+def device(gpu: Gpu | None) -> str:
+    return f"{gpu.name}, driver {gpu.driver}" if gpu else "the CPU, which is no GPU result"
+
+
+def findings(report: Report) -> list[Finding]:
+    found = [each for answer in report.searches for each in of_search(answer)]
+    found += [each for host in report.hosts for each in _of_run(host.run)]
+    return sorted(found, key=lambda finding: finding.tone == "open")
+
+
+def of_search(answer: Answer) -> list[Finding]:
+    tell = _of_bisect if answer.kind == "bisect" else _of_mitigation
+    return list(tell(answer.document, f"On {device(answer.gpu)}."))
+
+
+def _of_run(run: Run) -> Iterator[Finding]:
+    where, ran = f"On {device(run.gpu)}.", [cell for cell in run.cells if cell.trials]
+    failing = dict.fromkeys(cell.workload.name for cell in ran if cell.failures)
+    for name in failing:
+        yield _of_workload([cell for cell in ran if cell.workload.name == name], run, where)
+    if stalled := _labels(cell for cell in run.cells if cell.is_stalled):
+        yield Finding(
+            "bad", [f"{count(len(stalled), 'stack')} stalled"], [_listed(stalled), [where]]
+        )
+    passed = [cell for cell in ran if cell.workload.name not in failing and run.is_evidence(cell)]
+    if passed:
+        names = list(dict.fromkeys(cell.workload.name for cell in passed))
+        seconds = format_duration(sum(cell.seconds_survived for cell in passed))
+        bound = percent_above(rate_ruled_out(min(cell.trials for cell in passed)))
+        text = (
+            f"{count(sum(cell.trials for cell in passed), 'trial')} passed, in {seconds} on "
+            f"{count(len(_labels(passed)), 'stack')}. A fault that hits under {bound} of trials "
+            f"could have been missed, and so could one that comes later than they end. {where}"
+        )
+        yield Finding("open", ["Not reproduced: ", *_listed(names, 6)], [[text]])
+    untested = _labels(cell for cell in run.cells if cell.status in ("unavailable", "error"))
+    if untested or not (failing or passed or stalled):
+        head = (
+            f"{count(len(untested), 'stack')} could not be tested in full"
+            if untested
+            else "No verdict"
+        )
+        why = (
+            "That is no failure of a stack."
+            if untested
+            else "Nothing passed on the GPU, or failed."
+        )
+        yield Finding(
+            "open", [head], [[*_listed(untested), ". " * bool(untested), f"{why} {where}"]]
+        )
+
+
+def _of_workload(cells: Sequence[Cell], run: Run, where: str) -> Finding:
+    failed, passed = [cell for cell in cells if cell.failures], list(filter(run.is_evidence, cells))
+    worst = max(failed, key=lambda cell: cell.failures / cell.trials)
+    assert worst.example
+    assert worst.example.failure
+    details: list[Sentence] = [
+        [Quoted(worst.example.failure.line[:300])],
+        ["It fails on ", *_listed(_labels(failed)), "."],
+    ]
+    if passed:
+        best = max(reversed(passed), key=lambda cell: cell.trials)
+        figures = evidence(best.trials, best.seconds_survived)
+        more = f", and on {len(passed) - 1} more" if len(passed) > 1 else ""
+        details.append(["It passed on ", Quoted(best.stack.label), f" ({figures}){more}."])
+        luck = (chance_of_luck(cell.failures, cell.trials, best.trials) for cell in failed)
+        if min(luck) > 1 - CONFIDENCE + 1e-9:
+            details.append(["With so few trials, those passes may be luck."])
+    elif len(failed) > 1:
+        details.append(["It passed on none, so suspect what they share."])
+    head = f" fails on {len(failed)} of {count(len(cells), 'stack')}"
+    return Finding("bad", [Quoted(worst.workload.name), head], [*details, [where]])
+
+
+def _labels(cells: Iterable[Cell]) -> list[str]:
+    return list(dict.fromkeys(cell.stack.label for cell in cells))
+
+
+def _listed(names: Sequence[str], most: int = _MOST_NAMED) -> list[str]:
+    parts = [part for name in names[:most] for part in (", ", Quoted(name))][1:]
+    return parts + [f" and {len(names) - most} more"] * (len(names) > most)
+
+
+def described(stack: Json) -> str:
+    return describe(StackFacts(**{key: stack[key] for key in StackFacts.model_fields}))
+
+
+def _of_bisect(found: Json, where: str) -> Iterator[Finding]:
+    axis = component_name(found["axis"])
+    for change in found["changes"]:
+        verb = "starts" if change["verdict"] == "regression" else "stops"
+        span = f"between {axis} {change['before']['value']} and {change['after']['value']}"
+        suspects = [component_name(name) for name in change["suspects"]]
+        blame = f"The change that matters is that of {suspects[0]}." if change["component"] else ""
+        blame += f"No build that ran separates {' and '.join(suspects)}." * (len(suspects) > 1)
+        yield Finding(
+            "bad",
+            [Quoted(change["workload"]), f" {verb} failing {span}"],
+            [
+                [Quoted(change["signature"])],
+                [f"Before: {described(change['before'])}. After: {described(change['after'])}."],
+                [f"{blame} {percent_below(change['confidence'])} confidence. {where}".strip()],
+            ],
+        )
+    if found["changes"]:
+        return
+    names = _listed(list(dict.fromkeys(search["workload"] for search in found["searches"])), 6)
+    values = [stack["value"] for stack in found["remaining"] or found["candidates"]]
+    span = f"{axis} {values[0]} to {values[-1]}"
+    if found["verdict"] == "not-reproduced":
+        ends = " and ".join(stack["value"] for stack in found["ruled_out_in"])
+        bound = percent_above(found["rate_ruled_out"])
+        text = f"In {axis} {ends}, a trial fails under {bound} of the time."
+        yield Finding("open", ["Not reproduced by bisecting: ", *names], [[f"{text} {where}"]])
+    elif found["verdict"] == "fails-everywhere":
+        first = found["searches"][0]
+        text = f"So suspect the driver, the card or the code. {where}"
+        head = [Quoted(first["workload"]), f" fails alike from {span}"]
+        yield Finding("bad", head, [[Quoted(first["signature"])], [text]])
+    else:
+        text = f"If it changes, that is within {span}. {found['stopped'] or ''} {where}"
+        yield Finding("open", ["The bisect is inconclusive: ", *names], [[text]])
+
+
+def _of_mitigation(found: Json, where: str) -> Iterator[Finding]:
+    name, stack = Quoted(found["workload"]), f"In {described(found['stack'])}. {where}"
+    bound = percent_above(found["rate_ruled_out"] or 1)
+    if found["cure"]:
+        (how,) = (each["how"] for each in found["mitigations"] if each["name"] == found["cure"])
+        text = f": with it, a trial fails under {bound} of the time. It may only hide the fault."
+        yield Finding(
+            "good", [name, f" is cured by {found['cure']}"], [[Quoted(how), text], [stack]]
+        )
+    elif found["verdict"] == "no-cure":
+        yield Finding("bad", ["No workaround cures ", name], [[stack]])
+    elif found["verdict"] == "not-reproduced":
+        text = f"A trial fails under {bound} of the time. {stack}"
+        yield Finding("open", ["Not reproduced, so there is nothing to cure: ", name], [[text]])
+    else:
+        yield Finding("open", ["The workarounds are inconclusive: ", name], [[stack]])

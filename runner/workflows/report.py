@@ -1,0 +1,157 @@
+"""Gathering stored results: each host's latest cells, and the searches."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from runner.model.answer import ANY_SEED, Answer, StoredCell, TestedStack
+from runner.model.errors import BadInput
+from runner.model.gpu import Gpu
+from runner.model.stack import Stack, StackRequest
+from runner.model.trial import GpuMemory, TrialResult, TrialSummary
+from runner.model.workload import Workload
+from runner.store.results import ResultStore, read_store
+from runner.workflows.cells import Cell, Run
+
+# Characters of a log's end. A page with hundreds of stacks must still open.
+_LOG_OF_A_FAILURE, _LOG_OF_A_PASS = 8000, 1000
+_MOST_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Example:
+    """A trial that stands for `times` with the same end."""
+
+    trial: TrialSummary
+    times: int
+    log: str
+    is_log_cut: bool
+    memory: GpuMemory | None
+    replay: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    cell: Cell
+    examples: Sequence[Example]
+    image: str | None
+
+
+@dataclass
+class Host:
+    name: str
+    gpu: Gpu | None
+    engine: str
+    entries: dict[tuple[str, str], Entry] = field(default_factory=dict)
+    """By stack id and workload."""
+
+    @property
+    def run(self) -> Run:
+        return Run("", self.engine, self.gpu, [entry.cell for entry in self.entries.values()])
+
+
+@dataclass
+class Report:
+    finished: datetime
+    hosts: list[Host] = field(default_factory=list)
+    """Those with cells."""
+    searches: list[Answer] = field(default_factory=list)
+    """The newest first."""
+    tested: dict[str, TestedStack] = field(default_factory=dict)
+    outdated: int = 0
+    """Cells that are left out, since their workload has changed."""
+
+    @property
+    def entries(self) -> Iterator[tuple[Host, Entry]]:
+        return ((host, entry) for host in self.hosts for entry in host.entries.values())
+
+
+def gather(paths: Sequence[Path], *, only_last: bool) -> Report:
+    with ExitStack() as closer:
+        stores = [closer.enter_context(read_store(path)) for path in paths]
+        found: dict[str, tuple[Answer, ResultStore]] = {}
+        for store in stores:
+            answers = list(store.answers())
+            found |= {
+                answer.id: (answer, store) for answer in (answers[-1:] if only_last else answers)
+            }
+        if not found:
+            raise BadInput(f"{paths[0]} holds no finished run, bisect or mitigate. Run one first.")
+        ordered = sorted(found.values(), key=lambda pair: pair[0].finished)
+        report = Report(ordered[-1][0].finished)
+        report.tested = {each.image: each for store in stores for each in store.tested_stacks()}
+        searches = {_subject(answer): answer for answer, _ in ordered if answer.kind != "run"}
+        report.searches = sorted(searches.values(), key=lambda a: a.finished, reverse=True)
+        _add_cells(report, ordered, only_last)
+    return report
+
+
+def _host_key(answer: Answer) -> tuple[object, ...]:
+    return answer.host, answer.gpu and (answer.gpu.uuid, answer.gpu.driver)
+
+
+def _subject(answer: Answer) -> str:
+    """The same for a search and its repetition."""
+    document = answer.document
+    stacks = [stack["id"] for stack in document.get("candidates") or [document["stack"]]]
+    workloads = sorted({each["workload"] for each in document.get("searches") or [document]})
+    return repr([answer.kind, _host_key(answer), stacks, workloads])
+
+
+def _add_cells(
+    report: Report, ordered: Sequence[tuple[Answer, ResultStore]], only_last: bool
+) -> None:
+    versions: dict[str, str] = {}
+    latest: dict[object, tuple[Answer, ResultStore, StoredCell]] = {}
+    for answer, store in ordered:
+        for stored in answer.cells:
+            key = _host_key(answer), stored.stack.id, stored.workload
+            is_blank = stored.stopped_as == "skipped" and not (
+                stored.reuse_key or stored.is_stalled
+            )
+            if not (is_blank and key in latest):
+                versions[stored.workload] = stored.workload_digest
+                latest[key] = answer, store, stored
+    hosts: dict[object, Host] = {}
+    for answer, store, stored in latest.values():
+        if stored.workload_digest != versions[stored.workload]:
+            report.outdated += 1
+            continue
+        host = hosts.setdefault(_host_key(answer), Host(answer.host, answer.gpu, answer.engine))
+        entry = _entry(stored, store, answer.id if only_last else None)
+        host.entries[stored.stack.id, stored.workload] = entry
+    report.hosts = sorted(hosts.values(), key=lambda host: host.gpu is None)
+
+
+def _entry(stored: StoredCell, store: ResultStore, run_id: str | None) -> Entry:
+    request = StackRequest(name=stored.name, expect={"": stored.expected})
+    cell = Cell(
+        Stack(**stored.stack.model_dump(), request=request),
+        Workload(name=stored.workload, folder=Path(), survive=stored.survive),
+        measured=stored.measured,
+        stopped_as=stored.stopped_as,
+        reason=stored.reason,
+        is_stalled=stored.is_stalled,
+    )
+    image = None
+    for trial in store.of_cell(stored.reuse_key, run_id) if stored.reuse_key else ():
+        cell.results.append(TrialSummary.of(trial))
+        cell.engine, image = trial.engine, trial.image
+    passes = cell.with_outcome("pass")
+    kinds = (cell.distinct_failures() + cell.distinct_failures("unrelated"))[:_MOST_EXAMPLES]
+    kinds = kinds or [(trial, len(passes)) for trial in passes[:1]]
+    return Entry(cell, [_example(store.find(t.id), n, stored.replay) for t, n in kinds], image)
+
+
+def _example(trial: TrialResult, times: int, replay: str) -> Example:
+    seen, size = trial.observation, _LOG_OF_A_FAILURE if trial.failure else _LOG_OF_A_PASS
+    return Example(
+        TrialSummary.of(trial),
+        times,
+        seen.log[-size:],
+        len(seen.log) > size,
+        seen.gpu_memory,
+        replay.replace(str(ANY_SEED), str(trial.seed), 1),
+    )

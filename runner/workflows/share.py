@@ -1,0 +1,194 @@
+"""Hand the stacks that passed to others, with their evidence."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner.engines.docker.exchange import Exchange, Image
+from runner.model.errors import BadInput, CudamatrixError
+from runner.model.events import Event, Progress
+from runner.model.files import write_atomically
+from runner.model.known_good import EVIDENCE_LABEL, KnownGood
+from runner.recipes.export import export_files
+from runner.stacks.sources import has_login
+from runner.store import records
+from runner.store.bundles import write_bundle
+from runner.workflows.context import Context
+from runner.workflows.evidence import Dossier, NotKnownGood, vouch
+
+FILE_REPOSITORY = "cudamatrix-shared"
+_CPU_ONLY = (
+    "It has passed only on the CPU, which says nothing of any GPU. Run it on a GPU, or give "
+    "--allow-cpu to share it marked as such."
+)
+
+
+@dataclass(frozen=True)
+class Offer:
+    dossiers: Sequence[Dossier]
+    workloads: Collection[str] | None
+    """Those that the evidence is of; None for all that ran."""
+    allow_cpu: bool
+
+
+@dataclass
+class Sharing:
+    shared: list[tuple[KnownGood, Path]] = field(default_factory=list)
+    """Each with its record, or with the folder that it was exported to."""
+    refused: dict[str, str] = field(default_factory=dict)
+    problem: CudamatrixError | None = None
+    """What ended it early."""
+
+
+@dataclass(frozen=True)
+class _Parcel:
+    record: KnownGood
+    image: Image
+    """With the record in its label."""
+
+    @property
+    def tag(self) -> str:
+        """It never needs to move, since more evidence makes another image."""
+        mark = "-cpu-only" * self.record.is_cpu_only
+        return f"{self.record.stack.id[:100]}{mark}-{self.image.id.partition(':')[2][:12]}"
+
+
+def push(offer: Offer, repository: str, context: Context) -> Sharing:
+    sharing, progress = Sharing(), Progress(context.emit)
+    exchange = Exchange(progress)
+    for parcel in _parcels(offer, exchange, sharing, context):
+        progress.subject = parcel.record.stack.id
+        try:
+            with _tagged([parcel], repository, exchange):
+                digest = exchange.push(repository, parcel.tag)
+        except CudamatrixError as error:
+            sharing.problem = error  # the same would befall the rest
+            break
+        place = {"repository": repository, "tag": parcel.tag, "digest": digest}
+        sharing.shared.append(_recorded(parcel, place, context))
+    return sharing
+
+
+def save(offer: Offer, path: Path, context: Context) -> Sharing:
+    sharing, exchange = Sharing(), Exchange(Progress(context.emit))
+    if parcels := _parcels(offer, exchange, sharing, context):
+        inside = [
+            p.record.without_places().model_copy(update={"image_id": p.image.id, "tag": p.tag})
+            for p in parcels
+        ]
+        with _tagged(parcels, FILE_REPOSITORY, exchange) as names:
+            sha256 = write_bundle(path, exchange.save(names), inside)
+        place = {"file": path.name, "file_sha256": sha256}
+        sharing.shared = [_recorded(parcel, place, context) for parcel in parcels]
+    return sharing
+
+
+def export(offer: Offer, known: Sequence[KnownGood], folder: Path) -> Sharing:
+    """`known` are the records, for stacks that have not run here."""
+    sharing, found = Sharing(), {record.stack.id: record for record in known}
+    for dossier in offer.dossiers:
+        name = dossier.stack.id
+        try:
+            record = vouch(dossier, dossier.stack.image.rpartition(":")[2], offer.workloads)
+        except NotKnownGood as reason:
+            sharing.refused[name] = str(reason)
+            continue
+        is_same = name in found and found[name].lock == record.lock
+        found[name] = record.merged(found[name]) if is_same else record
+    for name, record in found.items():
+        if record.lock is None or "image" in record.lock.inputs:
+            sharing.refused[name] = "cudamatrix did not build it, so it has no lock to export."
+        elif record.is_cpu_only and not offer.allow_cpu:
+            sharing.refused.setdefault(name, _CPU_ONLY)
+        elif name not in sharing.refused:
+            for file_name, text in export_files(record).items():
+                write_atomically(folder / name / file_name, text)
+            sharing.shared.append((record, folder / name))
+    return sharing
+
+
+def _parcels(offer: Offer, exchange: Exchange, sharing: Sharing, context: Context) -> list[_Parcel]:
+    in_docker = {d.stack.id: d for d in offer.dossiers if d.stack.engine == "docker"}
+    for name in (d.stack.id for d in offer.dossiers if d.stack.id not in in_docker):
+        sharing.refused[name] = (
+            "It ran only in the local engine, so no image has passed. Run it with --engine docker, "
+            "or use `share export`."
+        )
+    # One image may have run under two names, as built and as pulled. It stands or falls as one.
+    by_content: dict[str, tuple[Image, Dossier]] = {}
+    for name, dossier in in_docker.items():
+        if (image := exchange.find(dossier.stack.image)) is None:
+            sharing.refused[name] = "The image that ran has been removed. Run it again."
+            continue
+        first = by_content.setdefault(image.content, (image, Dossier(dossier.stack)))[1]
+        first.trials += dossier.trials
+    parcels = []
+    for image, dossier in by_content.values():
+        try:
+            record = _with_all_evidence(
+                vouch(dossier, image.content, offer.workloads), image, context
+            )
+            _check(record, image, offer, exchange, context)
+        except NotKnownGood as reason:
+            sharing.refused[dossier.stack.id] = str(reason)
+            continue
+        label = json.dumps(record.without_places().document())
+        parcels.append(_Parcel(record, exchange.labelled(image, {EVIDENCE_LABEL: label})))
+    return parcels
+
+
+def _with_all_evidence(record: KnownGood, image: Image, context: Context) -> KnownGood:
+    """That which came with the image, and that in images/."""
+    with suppress(BadInput, KeyError):
+        carried = records.parse_record(image.labels[EVIDENCE_LABEL], "The image's label")
+        # An image that is built on a shared one inherits its label, and none of its evidence.
+        record = record.merged(carried) if carried.content == record.content else record
+    for path in records.record_paths(context.project):
+        if path.stem.endswith(record.content[:8]):
+            earlier = records.read_record(path)
+            record = record.merged(earlier) if earlier.content == record.content else record
+    return record
+
+
+def _check(
+    record: KnownGood, image: Image, offer: Offer, exchange: Exchange, context: Context
+) -> None:
+    if record.is_cpu_only and not offer.allow_cpu:
+        raise NotKnownGood(_CPU_ONLY)
+    if has_login(exchange.settings_and_history(image)):
+        raise NotKnownGood(
+            "Its settings or history hold an address with a login, from the image that it is "
+            "built on. Build that one without it."
+        )
+    lock = record.lock
+    own = [p.name for layer in (lock.layers if lock else ()) for p in layer.pip if p.url]
+    if EVIDENCE_LABEL not in image.labels and (lock is None or "image" in lock.inputs):
+        text = "It comes from an image that you named, and is shared with all that that holds."
+        context.emit(Event("warning", text, record.stack.id))
+    elif own:
+        text = f"It holds {', '.join(own)}, which your files name by address. These go along."
+        context.emit(Event("warning", text, record.stack.id))
+
+
+@contextmanager
+def _tagged(parcels: Sequence[_Parcel], repository: str, exchange: Exchange) -> Iterator[list[str]]:
+    """A name that was never shared is taken back."""
+    names = [f"{repository}:{parcel.tag}" for parcel in parcels]
+    new = [name for name in names if exchange.find(name) is None]
+    try:
+        for parcel in parcels:
+            exchange.tag(parcel.image, repository, parcel.tag)
+        yield names
+    except BaseException:
+        with suppress(CudamatrixError):
+            for name in new:
+                exchange.untag(name)
+        raise
+
+
+def _recorded(parcel: _Parcel, place: dict[str, str], context: Context) -> tuple[KnownGood, Path]:
+    record = parcel.record.model_copy(update={"image_id": parcel.image.id, **place})
+    records.write_record(record, path := records.path_of(record, context.project))
+    return record, path
