@@ -1,11 +1,13 @@
 import os
 import shutil
+import uuid
 
 import pytest
 from hypothesis import settings
 
 from tests.support import docker
 from tests.support.cli import Project
+from tests.support.registry import serving_registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -44,3 +46,34 @@ def engine(request, project):
     if request.param == "docker":
         project.env["CUDAMATRIX_BASE"] = request.getfixturevalue("base")
     return ["--engine", request.param]
+
+
+@pytest.fixture(scope="module")
+def registry(tmp_path_factory):
+    with serving_registry(tmp_path_factory.mktemp("registry")) as registry:
+        yield registry
+
+
+@pytest.fixture(scope="module")
+def empty_engine(tmp_path_factory):
+    """DOCKER_HOST of a second daemon."""
+    with docker.private_daemon(
+        {"max-download-attempts": 1}, tmp_path_factory.mktemp("bin")
+    ) as host:
+        yield host
+
+
+@pytest.fixture
+def colleague(project, empty_engine, tmp_path):
+    """Another folder, with another engine."""
+    (tmp_path / "colleague").mkdir()
+    return Project(tmp_path / "colleague", project.env | {"DOCKER_HOST": empty_engine})
+
+
+@pytest.fixture
+def logged_in(registry, project, colleague, tmp_path):
+    """Returns the repository."""
+    registry.bytes_left = float("inf")
+    for each in (project, colleague):
+        each.env |= registry.docker_config(tmp_path / "docker")
+    return f"{registry.host}/team/stacks-{uuid.uuid4().hex[:6]}"

@@ -55,7 +55,7 @@ def _export(call: Call) -> int:
     is_chosen = _chooser(call)
     known = [record for record in _known(call) if is_chosen(record.stack.id)]
     has_run = store_path(call.context.project).exists()
-    nothing = Offer([], None, call.arguments.allow_cpu)
+    nothing = Offer([], is_chosen, None, call.arguments.allow_cpu)
     offer = _offer(call, is_chosen, may_be_empty=bool(known)) if has_run or not known else nothing
     return _tell(call, export(offer, known, call.arguments.folder))
 
@@ -77,13 +77,13 @@ def _offer(call: Call, is_chosen: Callable[[str], bool], *, may_be_empty: bool =
     arguments = call.arguments
     with read_store(store_path(call.context.project)) as store:
         found = dossiers(store)
-    chosen = [dossier for dossier in found if dossier.is_called(is_chosen)]
-    if not (chosen or may_be_empty):
+    offer = Offer(found, is_chosen, _workloads(arguments, call), arguments.allow_cpu)
+    if not (offer.latest() or may_be_empty):
         ran = ", ".join(dict.fromkeys(dossier.stack.id for dossier in found)) or "none"
         raise BadInput(
             f"None of those stacks has results here. Run them, or give --stack one of: {ran}."
         )
-    return Offer(chosen, _workloads(arguments, call), arguments.allow_cpu)
+    return offer
 
 
 def _workloads(arguments: Namespace, call: Call) -> set[str] | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from runner.model.answer import TestedStack
@@ -23,9 +23,10 @@ class Dossier:
     stack: TestedStack
     trials: list[TrialResult] = field(default_factory=list)
 
-    def is_called(self, is_wanted: Callable[[str], bool]) -> bool:
+    @property
+    def names(self) -> set[str]:
         """An image may have run under several ids: as built, and as named by `image`."""
-        return any(map(is_wanted, {trial.stack.id for trial in self.trials}))
+        return {trial.stack.id for trial in self.trials}
 
     def current(self, workloads: Collection[str] | None) -> list[TrialResult]:
         """Each seed once. Of the user's own workload only the last version counts, since an
@@ -41,15 +42,19 @@ class Dossier:
 
 
 def dossiers(store: ResultStore) -> list[Dossier]:
-    """For each stack and engine, the build that ran last."""
+    """One for each build that has run. The one that ran last comes last."""
     by_image = {stack.image: Dossier(stack) for stack in store.tested_stacks()}
-    latest = {}
     for trial in store.without_logs():
         if trial.image in by_image and trial.outcome in _COUNTED and not trial.workaround:
-            dossier = by_image[trial.image]
-            dossier.trials.append(trial)
-            latest[dossier.stack.id, dossier.stack.engine] = dossier
-    return list(latest.values())
+            by_image[trial.image].trials.append(trial)
+    found = (dossier for dossier in by_image.values() if dossier.trials)
+    return sorted(found, key=lambda dossier: dossier.trials[-1].finished)
+
+
+def pooled(alike: Sequence[Dossier]) -> Dossier:
+    """Builds with the same content stand or fall as one, whatever names they ran under."""
+    trials = sorted((t for dossier in alike for t in dossier.trials), key=lambda t: t.finished)
+    return Dossier(next((d.stack for d in alike if d.stack.lock), alike[0].stack), trials)
 
 
 class NotKnownGood(Exception):

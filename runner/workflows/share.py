@@ -1,12 +1,13 @@
 """Hand the stacks that passed to others, with their evidence."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner.engines.docker.exchange import Exchange, Image
+from runner.model.answer import TestedStack
 from runner.model.errors import BadInput, CudamatrixError
 from runner.model.events import Event, Progress
 from runner.model.files import write_atomically
@@ -16,9 +17,10 @@ from runner.stacks.sources import has_login
 from runner.store import records
 from runner.store.bundles import write_bundle
 from runner.workflows.context import Context
-from runner.workflows.evidence import Dossier, NotKnownGood, vouch
+from runner.workflows.evidence import Dossier, NotKnownGood, pooled, vouch
 
 FILE_REPOSITORY = "cudamatrix-shared"
+_NO_LOCK = "cudamatrix did not build it, so it has no lock to export."
 _CPU_ONLY = (
     "It has passed only on the CPU, which says nothing of any GPU. Run it on a GPU, or give "
     "--allow-cpu to share it marked as such."
@@ -28,9 +30,16 @@ _CPU_ONLY = (
 @dataclass(frozen=True)
 class Offer:
     dossiers: Sequence[Dossier]
+    is_chosen: Callable[[str], bool]
+    """Of a stack's id."""
     workloads: Collection[str] | None
     """Those that the evidence is of; None for all that ran."""
     allow_cpu: bool
+
+    def latest(self, has: Callable[[TestedStack], object] = bool) -> dict[str, Dossier]:
+        """For each chosen stack, the last of its builds that ran and `has` something."""
+        fitting = (dossier for dossier in self.dossiers if has(dossier.stack))
+        return {d.stack.id: d for d in fitting if any(map(self.is_chosen, d.names))}
 
 
 @dataclass
@@ -88,10 +97,13 @@ def save(offer: Offer, path: Path, context: Context) -> Sharing:
 def export(offer: Offer, known: Sequence[KnownGood], folder: Path) -> Sharing:
     """`known` are the records, for stacks that have not run here."""
     sharing, found = Sharing(), {record.stack.id: record for record in known}
-    for dossier in offer.dossiers:
-        name = dossier.stack.id
+    locked = offer.latest(lambda stack: stack.lock)
+    for name in offer.latest().keys() - locked.keys() - found.keys():
+        sharing.refused[name] = _NO_LOCK
+    for name, last in locked.items():
+        dossier = pooled([d for d in offer.dossiers if d.stack.lock == last.stack.lock])
         try:
-            record = vouch(dossier, dossier.stack.image.rpartition(":")[2], offer.workloads)
+            record = vouch(dossier, last.stack.image.rpartition(":")[2], offer.workloads)
         except NotKnownGood as reason:
             sharing.refused[name] = str(reason)
             continue
@@ -99,7 +111,7 @@ def export(offer: Offer, known: Sequence[KnownGood], folder: Path) -> Sharing:
         found[name] = record.merged(found[name]) if is_same else record
     for name, record in found.items():
         if record.lock is None or "image" in record.lock.inputs:
-            sharing.refused[name] = "cudamatrix did not build it, so it has no lock to export."
+            sharing.refused[name] = _NO_LOCK
         elif record.is_cpu_only and not offer.allow_cpu:
             sharing.refused.setdefault(name, _CPU_ONLY)
         elif name not in sharing.refused:
@@ -110,22 +122,24 @@ def export(offer: Offer, known: Sequence[KnownGood], folder: Path) -> Sharing:
 
 
 def _parcels(offer: Offer, exchange: Exchange, sharing: Sharing, context: Context) -> list[_Parcel]:
-    in_docker = {d.stack.id: d for d in offer.dossiers if d.stack.engine == "docker"}
-    for name in (d.stack.id for d in offer.dossiers if d.stack.id not in in_docker):
+    in_docker = offer.latest(lambda stack: stack.engine == "docker")
+    for name in offer.latest().keys() - in_docker.keys():
         sharing.refused[name] = (
             "It ran only in the local engine, so no image has passed. Run it with --engine docker, "
             "or use `share export`."
         )
-    # One image may have run under two names, as built and as pulled. It stands or falls as one.
-    by_content: dict[str, tuple[Image, Dossier]] = {}
-    for name, dossier in in_docker.items():
-        if (image := exchange.find(dossier.stack.image)) is None:
+    built = [
+        (exchange.find(d.stack.image), d) for d in offer.dossiers if d.stack.engine == "docker"
+    ]
+    by_content = {}
+    for name, last in in_docker.items():
+        if image := next(image for image, dossier in built if dossier is last):
+            by_content[image.content] = image
+        else:
             sharing.refused[name] = "The image that ran has been removed. Run it again."
-            continue
-        first = by_content.setdefault(image.content, (image, Dossier(dossier.stack)))[1]
-        first.trials += dossier.trials
     parcels = []
-    for image, dossier in by_content.values():
+    for content, image in by_content.items():
+        dossier = pooled([each for other, each in built if other and other.content == content])
         try:
             record = _with_all_evidence(
                 vouch(dossier, image.content, offer.workloads), image, context

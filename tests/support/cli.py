@@ -44,7 +44,8 @@ class Project:
         return done
 
     def json(self, name, *words, **options):
-        return json.loads(self(name, "--json", *words, **options).stdout)
+        """`name` may be two words, as in `share list`."""
+        return json.loads(self(*name.split(), "--json", *words, **options).stdout)
 
     def cells(self, *words, **options):
         return self.json("run", *words, **options)["cells"]

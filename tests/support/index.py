@@ -113,7 +113,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def _running(server):
+def running(server):
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     try:
         yield
@@ -128,7 +128,7 @@ def serving(index, tls=None):
     server.index, server.handle_error = index, lambda *arguments: None
     if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
-    with _running(server):
+    with running(server):
         yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
 
 
@@ -138,5 +138,5 @@ def serving_folder(folder):
     server = ThreadingHTTPServer(
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)
     )
-    with _running(server):
+    with running(server):
         yield f"http://127.0.0.1:{server.server_port}/"
