@@ -63,7 +63,9 @@ class ProjectPackages:
         if overridden := [f"{w.text} ({w.origin})" for w in wishes.overridden(framework)]:
             own = f"{framework or 'framework'}, with the packages that match it,"
             lines.append(f"Each stack's own {own} overrides {abridged(overridden, 4)}.")
-        lines += [f"Left out, as {why}: {abridged(what)}." for why, what in wishes.left_out.items()]
+        lines += [
+            f"Left out, as {why}: {abridged(what, 100)}." for why, what in wishes.left_out.items()
+        ]
         lines += [
             f"Left out, since it lies in no `project`: {shown(path)} ({origin})."
             for path, origin in wishes.local.items()

@@ -170,6 +170,8 @@ class Selection:
         if flags:
             flag = flag_of(next(iter(flags)))
             raise BadInput(f"{flag} describes a stack, so it needs --torch as well.")
+        if self._file is None and self._arguments.project:
+            raise BadInput("The project pins no torch to start from. Give one, as in --torch 1.6.")
         if self._file is None:
             raise BadInput(
                 "There is no matrix.yaml here. Name one with --matrix, or give --torch 1.6."

@@ -7,6 +7,7 @@ from itertools import chain
 from runner.diagnosis.causes import WORDS, Clue, cause_of_line, cause_of_xid
 from runner.diagnosis.log import Reading, read_log
 from runner.diagnosis.signature import signature_of
+from runner.guest.output import DEADLINE_MARK
 from runner.model.failure import Cause, Failure
 from runner.model.trial import Observation
 
@@ -16,6 +17,7 @@ _STICKY: tuple[Cause, ...] = ("device_assert", "illegal_access", "launch_failure
 _RECOVERABLE: tuple[Cause, ...] = ("out_of_memory", "no_gpu_runtime")
 _CRASHES = {128 + s: s.name for s in (signal.SIGILL, signal.SIGABRT, signal.SIGFPE, signal.SIGSEGV)}
 _CRASHES |= {135: "SIGBUS", 137: "SIGKILL"}
+_LONG_SILENCE = 120  # seconds
 _HOST_MEMORY = re.compile(
     r"^MemoryError|DefaultCPUAllocator: (can't allocate|not enough)|std::bad_alloc"
 )
@@ -33,6 +35,14 @@ def explain(seen: Observation) -> Failure:
 
 def is_beyond_recovery(clue: Clue) -> bool:
     return clue.cause in _STICKY or (clue.cause == "unknown" and "_STATUS_" in clue.line)
+
+
+def hung_on_error(seen: Observation) -> bool:
+    """Whether it fell silent for good after a traceback, as when a thread or a worker dies."""
+    before = seen.log.rpartition(DEADLINE_MARK)[0]
+    chain, last_lines = read_log(before[-20_000:]).chain, before.strip().splitlines()[-5:]
+    is_last = bool(chain) and any(chain[-1] in line for line in last_lines)
+    return is_last and seen.silent_for > min(_LONG_SILENCE, seen.duration / 2)
 
 
 def _first_gpu_error(reading: Reading, seen: Observation) -> Clue | None:
@@ -56,7 +66,7 @@ def _how_it_ended(reading: Reading, seen: Observation) -> Clue:
     )
     if seen.oom_killed and (signal_name == "SIGKILL" or worker_killed):
         return Clue("out_of_memory", "Killed by the kernel when the host's memory ran out")
-    if seen.timed_out and not (seen.python_raised and reading.chain):
+    if seen.timed_out and not ((seen.python_raised and reading.chain) or hung_on_error(seen)):
         return Clue("timeout", "Still running at the deadline")
     if signal_name:
         line = reading.last_words or f"Killed by {signal_name}"

@@ -2,7 +2,7 @@
 
 import re
 
-from runner.diagnosis.failures import explain, failure_of, is_beyond_recovery
+from runner.diagnosis.failures import explain, failure_of, hung_on_error, is_beyond_recovery
 from runner.diagnosis.log import read_log, without_source
 from runner.model.failure import Failure
 from runner.model.gpu import Device
@@ -63,7 +63,8 @@ def _why_it_never_started(seen: Observation) -> str | None:
 def _passed(seen: Observation, workload: Workload) -> bool:
     if seen.timed_out and workload.survive:
         # A process can hang for good on its way out of an error. That is not surviving.
-        return not (seen.python_raised or any(map(is_beyond_recovery, read_log(seen.log).errors)))
+        is_dead = any(map(is_beyond_recovery, read_log(seen.log).errors))
+        return not (seen.python_raised or is_dead or hung_on_error(seen))
     # A shell reports its last command's status, so `python train.py | tee log` always exits 0.
     may_be_shell = workload.command or (workload.script and workload.script.suffix == ".sh")
     is_masked = may_be_shell and (seen.python_raised or "\nFatal Python error: " in "\n" + seen.log)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from runner.diagnosis.causes import cause_of_line
 from runner.diagnosis.log import read_log
 from runner.guest.workspace import PROJECT, TREE
 from runner.model.failure import Failure
@@ -11,7 +12,7 @@ from runner.model.failure import Failure
 
 @dataclass(frozen=True)
 class Want:
-    kind: Literal["network", "file", "writing", "system"]
+    kind: Literal["network", "file", "download", "writing", "system", "git", "link"]
     name: str = ""
     """A file by its path from the trial's own folder, if it lies there."""
 
@@ -29,8 +30,18 @@ _FILE = re.compile(
     rf"|name = {_QUOTED}, errno = 2,"
     rf"|(?:Found 0 files in subfolders of|Couldn't find any class folder in):? (\S*[^\s.])"
     rf"|: ['\"]?([^:'\"]+)['\"]?: No such file or directory$"
-    r"|(?:Dataset not found|FileNotFoundError)(?!.*(?:or directory: |File .+ does not))()"
+    r"|(?:Dataset not found|FileNotFoundError)(?!.*(?:or directory|File .+ does not))()"
 )
+_IN_OWN_WORDS = re.compile(
+    r"(?i)^(?!\w*(Import|Attribute|Key)Error).*\b(data(sets?)?|dir(ectory)?|folder|file|path)\b"
+    r".{0,120}\b(not found|(does not|doesn't|not) exist)|\bno checkpoint found"
+)
+_ASSERTED = re.compile(r"assert .*\.(exists|is_?dir|is_?file)\(.*\n(.*\^\n)?AssertionError.*\s*$")
+_BY_KIND = {
+    Want("download"): re.compile(r"Resource \S+ not found|\[E050\] Can't find model"),
+    Want("git"): re.compile(r"(?i)not a git repository|InvalidGitRepositoryError"),
+    Want("link"): re.compile(r"Cannot call rmtree on a symbolic link"),
+}
 _WRITING = re.compile(rf"(?:Read-only file system|Permission denied): {_QUOTED}")
 _LIBRARY = re.compile(r"\b(lib[\w+-]+\.so[.\d]*): cannot open shared object file")
 _OF_THE_STACK = re.compile(r"-packages/|^/(proc|sys|dev)/|/cudamatrix-[^/]+/[^/]+/tmp/")
@@ -48,9 +59,22 @@ def want_of(failure: Failure, log: str) -> Want | None:
     if library := _LIBRARY.search(failure.line):
         return None if _OF_THE_FRAMEWORK.match(library[1]) else Want("system", library[1])
     found = _WRITING.search(failure.line) or _FILE.search(failure.line)
-    if not found or _OF_THE_STACK.search(name := found[found.lastindex or 0]):
+    if not found:
+        return _in_other_words(failure, log[-2500:])
+    if _OF_THE_STACK.search(name := found[found.lastindex or 0]):
         return None
     if "in _execute_child" in log[-2000:] and "/" not in name:
         return Want("system", name)
     name = _TRIALS_HOME.sub("~/", _TRIALS_FOLDER.sub("", name))
     return Want("writing" if found.re is _WRITING else "file", name)
+
+
+def _in_other_words(failure: Failure, end: str) -> Want | None:
+    if cause_of_line(failure.line):
+        return None
+    # These say what is wrong on another line than the one that they end with.
+    is_vague = re.match(r"Exit code|LookupError|\S*(CalledProcess|Git\w*)Error", failure.line)
+    for want, pattern in _BY_KIND.items():
+        if pattern.search(end if is_vague else failure.line):
+            return want
+    return Want("file") if _IN_OWN_WORDS.search(failure.line) or _ASSERTED.search(end) else None

@@ -3,6 +3,7 @@
 import re
 from typing import List, Optional
 
+DEADLINE_MARK = "[cudamatrix: stopped at the deadline]"
 HEAD = 32 * 1024
 TAIL = 96 * 1024
 _KEPT_LINES = 50

@@ -109,7 +109,9 @@ def _built_in_cudnn(framework: Any) -> Optional[int]:
 
 def _report_exception(kind: Any, error: Any, trace: Any) -> None:
     with contextlib.suppress(Exception):
-        _report(raised="%s: %.200s" % (kind.__name__, error))
+        # `python -c` is how a shell script asks a question, and may well be told no.
+        in_script = sys.argv[0] != "-c" and kind is not KeyboardInterrupt
+        _report(raised="%s: %.200s" % (kind.__name__, error), in_script=in_script)
     sys.__excepthook__(kind, error, trace)
 
 

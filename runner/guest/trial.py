@@ -17,7 +17,7 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 from . import driver, processes
 from .nvml import GpuWatch
-from .output import BoundedLog
+from .output import DEADLINE_MARK, BoundedLog
 from .startup import STACK_SIGNAL
 from .workspace import Workspace, remove
 
@@ -201,6 +201,7 @@ class TrialRunner:
             "used_gpu": any(uses) if uses else None,
             "switched": all(switched) if switched else None,
             "python_raised": bool(raised and raised[-1])
+            or any(note.get("in_script") for note in notes)
             or any(map(_GPU_ERROR.search, filter(None, raised))),
         }
 
@@ -256,7 +257,7 @@ def _in_containers_scratch() -> List[Path]:
 
 
 def _show_where_it_hangs(group: int, output: _Output) -> None:
-    output.log.add(b"\n[cudamatrix: stopped at the deadline]\n")
+    output.log.add(b"\n%s\n" % DEADLINE_MARK.encode())
     with contextlib.suppress(OSError):
         os.killpg(group, STACK_SIGNAL)
     time.sleep(3 * _TICK)

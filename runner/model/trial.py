@@ -46,7 +46,7 @@ class Observation(Record):
     timed_out: bool = False
     oom_killed: bool = False
     python_raised: bool = False
-    """The command's last Python died of an exception, or an earlier one of a CUDA error."""
+    """A Python of the command died of an exception; an early `python -c` only of a CUDA error."""
     start_error: str | None = None
     duration: float = 0.0
     silent_for: float = 0.0

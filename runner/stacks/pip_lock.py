@@ -20,8 +20,8 @@ _FAR_FUTURE = date(9999, 1, 1)
 _ONLY_WHEELS = ("--only-binary=:all:",)
 # Where one of these has no wheel of the time, a later wheel is likelier to work than a build.
 _HARD_TO_BUILD = """
-    future grpcio h5py lit llvmlite lxml matplotlib numba numpy opencv-contrib-python opencv-python
-    opencv-python-headless pandas pillow pyarrow scikit-image scikit-learn scipy sentencepiece spacy
+    grpcio h5py llvmlite lxml matplotlib numba numpy opencv-contrib-python opencv-python pandas
+    opencv-python-headless pillow pyarrow scikit-image scikit-learn scipy sentencepiece spacy
     tokenizers torch torchaudio torchvision triton
 """
 _NEVER_BUILT = tuple(f"--only-binary={name}" for name in _HARD_TO_BUILD.split())

@@ -108,6 +108,7 @@ def _known_limits(build: Build) -> list[str]:
     if build.framework == "mxnet":
         return ["numpy<1.24"]  # np.bool
     limits = {"numpy<2": (2, 3), "setuptools<70": (2, 2), "pillow<7": (1, 4)}
+    limits["transformers>=2"] = (1, 3)  # the name held something else before
     return [limit for limit, cured_in in limits.items() if numbers(build.version) < cured_in]
 
 

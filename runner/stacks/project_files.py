@@ -12,7 +12,7 @@ from pathspec import GitIgnoreSpec
 from runner.stacks.text_files import read_text
 
 IGNORE_FILE = ".cudamatrixignore"
-_NEVER = {".git", ".hg", ".svn", ".cudamatrix", "__pycache__", ".ipynb_checkpoints"}
+_NEVER = {".hg", ".svn", ".cudamatrix", "__pycache__", ".ipynb_checkpoints"}
 _RECORD = re.compile(r"(torch|mxnet|image-).*-[0-9a-f]{8}\.json")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta", "bin/activate_this.py")
 
@@ -28,6 +28,8 @@ def project_files(project: Path, left_out: Collection[Path]) -> Iterator[Path]:
     def is_ignored(path: Path, for_git: Rules) -> bool:
         if (said := _verdict(path, own)) is not None:
             return said
+        if ".git" in path.relative_to(project).parts:
+            return path.name == ".git"  # or it has been let in
         return bool(_verdict(path, for_docker) or (_verdict(path, for_git) and path not in tracked))
 
     def walk(folder: Path, for_git: Rules) -> Iterator[Path]:

@@ -23,12 +23,15 @@ def expected(cell: Cell) -> str:
 def news(cell: Cell, run: Run) -> str | None:
     """How it differs from what is expected, if it does."""
     wanted = expected(cell)
-    causes = {trial.failure.cause for trial, _ in cell.distinct_failures() if trial.failure}
+    failures = [trial.failure for trial, _ in cell.distinct_failures() if trial.failure]
+    causes = {failure.cause for failure in failures}
     causes |= {"timeout"} if cell.is_stalled else set()
     if cell.with_outcome("unrelated"):
         return "failed otherwise than `match` says"
     if cell.status in ("unavailable", "error"):
         return None if wanted == cell.status else "could not be tested"
+    if lacking := next((f for f in failures if f.summary.startswith("lacks ")), None):
+        return f"could not be tested, since it {lacking.summary}"
     if causes:
         is_known = wanted in ("fail", "flaky") or causes == {wanted}
         other = "" if wanted == "pass" else f", where {wanted} is expected"

@@ -1,6 +1,7 @@
 """Why a trial says nothing of its stack, though it ran, and what the user can do about it."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -13,6 +14,11 @@ from runner.stacks.text_files import shown
 from runner.workflows.payload import Payload
 
 _STILL_BUSY = 60  # seconds since its last output
+_CURES = {
+    "download": "It needs a model or a corpus. Download that in `setup` (--setup).",
+    "git": f"It needs .git, which is not copied. Add the line !.git to {IGNORE_FILE}.",
+    "link": "It removes a folder in `mounts`, which is a link. Mount the folder above that.",
+}
 
 
 def what_it_lacked(seen: Observation, failure: Failure, payload: Payload) -> str | None:
@@ -25,11 +31,24 @@ def what_it_lacked(seen: Observation, failure: Failure, payload: Payload) -> str
             f"It was still printing after {format_duration(seen.duration)}, the default deadline. "
             "If running for a time is a pass, set `survive` (--survive 20m); else `timeout`."
         )
-    want = want_of(failure, seen.log)
+    want = want_of(failure, seen.log) or _own_module(failure, payload)
     return f"{_cure(want, payload)} It ended with: {failure.line[:300]}" if want else None
 
 
+def _own_module(failure: Failure, payload: Payload) -> Want | None:
+    """One that the project has, and that its copy leaves out."""
+    missing = re.match(r"ModuleNotFoundError: No module named '([\w.]+)'", failure.line)
+    project, snapshot = payload.workload.project, payload.snapshot
+    if not (missing and project and snapshot):
+        return None
+    names = (missing[1].replace(".", "/") + ending for ending in ("", ".py"))
+    left_out = (name for name in names if name not in snapshot.names and (project / name).exists())
+    return next((Want("file", name) for name in left_out), None)
+
+
 def _cure(want: Want, payload: Payload) -> str:
+    if want.kind in _CURES:
+        return _CURES[want.kind]
     if want.kind == "network":
         cure = "Download it in `setup` (--setup), which has your proxy and certificates"
         if payload.workload.sandbox.network:
@@ -51,7 +70,7 @@ def _cure_for_file(name: str, payload: Payload) -> str:
     if not (name and any(os.path.exists(folder / path) for folder in folders)):
         return (
             f"It needs {name or 'a file'}, which is not there. Bring it in with `mounts` "
-            "(--mount SOURCE:TARGET), or make it in `setup` (--setup)."
+            "(--mount SOURCE:TARGET), or make it or its folder in `setup` (--setup)."
         )
     place = workload.folder / (path if path.is_absolute() else payload.first_not_sent(path))
     mount = f"`mounts` (--mount {shlex.quote(name if path.is_absolute() else shown(place))})"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from runner.diagnosis.causes import cause_of_line
 from runner.diagnosis.compatibility import can_start
 from runner.diagnosis.faults import name_faults
 from runner.model.events import Event
@@ -17,6 +18,11 @@ from runner.workflows.cells import Cell, Run
 from runner.workflows.check import Forecast, forecast
 from runner.workflows.context import Context
 from runner.workflows.run import RunRequest, StackRunner, open_run
+
+_WANTS_A_GPU = re.compile(
+    r"(?i)\b(cuda|gpus?)( is| are)? (device|not available|unavailable|required)|is_available"
+    r"|\b(no|needs?|requires?|without)( an?)? (cuda|gpu)"
+)
 
 
 @dataclass
@@ -156,10 +162,13 @@ def _code_wall(found: Revival, runner: StackRunner) -> CodeWall | None:
 
 def _asked_for_the_gpu(cell: Cell) -> bool:
     failures = [trial.failure for trial in cell.results if trial.failure]
-    return any(f.cause == "no_gpu_runtime" or re.search(r"(?i)cuda|gpu", f.line) for f in failures)
+    return any(f.cause == "no_gpu_runtime" or _WANTS_A_GPU.search(f.line) for f in failures)
 
 
 def _is_refusal(cell: Cell) -> bool:
+    """Whether the code itself gave up, and not the GPU or one of its libraries."""
     failure = _failure_in([cell])
-    is_in_python = failure is not None and failure.cause == "python_error"
-    return is_in_python and not _asked_for_the_gpu(cell)
+    is_own = failure and failure.cause in ("python_error", "unknown")
+    return bool(
+        failure and is_own and not cause_of_line(failure.line) and not _asked_for_the_gpu(cell)
+    )

@@ -64,7 +64,7 @@ class Payload:
 
     def setup_spec(self, deadline: float) -> TrialSpec:
         """The same for every variation."""
-        argv = ("sh", "-ec", self._setup)
+        argv = ("sh", "-c", 'exec "$(command -v bash || echo sh)" -ec "$0"', self._setup)
         return self._spec(argv=argv, deadline=deadline, env=self._setup_env, is_setup=True)
 
     def _spec(self, **fields: Any) -> TrialSpec:

@@ -182,6 +182,12 @@ def test_strict_is_red_only_for_news(project, torch_env, expect, news):
     assert [cell["news"] for cell in cells] == news
 
 
+def test_missing_package_is_not_the_expected_failure(project, torch_env):
+    project.matrix(stacks=[{"env": str(torch_env), "expect": "fail"}])
+    (cell,) = project.cells("--strict", "--device=cpu", "--", "python -c 'import absent'", code=1)
+    assert cell["news"] == "could not be tested, since it lacks absent"
+
+
 def test_expectation_of_no_workload_is_refused(project):
     project.matrix(stacks=[{"env": "venv", "expect": ["smokey"]}])
     assert "Did you mean smoke?" in project("run", code=2).stderr

@@ -83,7 +83,8 @@ CONTRASTS = """() => {
   const pixel = new OffscreenCanvas(1, 1).getContext("2d");
   const light = colour => {
     pixel.fillStyle = colour; pixel.fillRect(0, 0, 1, 1);
-    const [r, g, b] = [...pixel.getImageData(0, 0, 1, 1).data].map(v => ((v / 255 + .055) / 1.055) ** 2.4);
+    const linear = value => ((value / 255 + .055) / 1.055) ** 2.4;
+    const [r, g, b] = [...pixel.getImageData(0, 0, 1, 1).data].map(linear);
     return .2126 * r + .7152 * g + .0722 * b + .05;
   };
   return [...document.querySelectorAll("body, .cell, .banner, .finding")].map(getComputedStyle)
@@ -143,7 +144,7 @@ def test_searches_and_a_second_host(results, project, torch_env, fake_gpu, visit
     page = visit(project.folder / "r.html")
     assert set(page.locator("th.host").all_inner_texts()) == {"A: TITAN RTX", "B: CPU"}
     expect(page.locator(".cure")).to_contain_text("launch-blocking")
-    page.get_by_role("button", name="FAIL 1/1 unknown").last.click()
+    page.locator("td", has=page.locator("meter")).locator(".cell.fail").click()
     expect(page.get_by_role("dialog")).to_contain_text("900 of 24000 MiB")
     assert "TITAN RTX (capability 7.5, driver 440.59)" in (project.folder / "r.md").read_text()
 

@@ -16,11 +16,8 @@ SECRET = "s3cret-" + "canary"
 @pytest.fixture
 def image(client, base):
     """One that no registry or other engine has seen. It has no framework, so `smoke` is skipped."""
-    return build(
-        client,
-        f"FROM {base}\nRUN head -c 3000000 /dev/urandom >/noise",
-        f"{base}-{uuid.uuid4().hex[:6]}",
-    )
+    mark = uuid.uuid4().hex[:6]
+    return build(client, f"FROM {base}\nRUN head -c 3M /dev/urandom >/{mark}", f"{base}-{mark}")
 
 
 @pytest.fixture

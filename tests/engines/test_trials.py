@@ -174,17 +174,22 @@ def test_failure_that_a_shell_or_a_stuck_thread_hides_is_still_one(project, stac
     project.write("boom.py", "raise RuntimeError('CUDA error: unspecified launch failure')")
     project.write("run.sh", "python boom.py\npython -c pass\necho done")
     project.write("stuck.py", "import threading, time\nthreading.Timer(600, print).start()\n1 / 0")
+    project.write("plain.py", "1 / 0")
+    worker = "threading.Thread(target=lambda: 1 / 0).start()"
+    project.write("worker.py", f"import threading, time\n{worker}\ntime.sleep(600)")
     project.matrix(
         workloads=[
             {"name": "piped", "command": "python boom.py 2>&1 | tee log"},
             {"name": "crash", "command": "python -c 'import os; os.abort()' | cat"},
             {"script": "run.sh"},
             {"script": "stuck.py", "survive": "2s"},
+            {"script": "worker.py", "survive": "2s"},
+            {"name": "first", "command": "python plain.py; python -c pass"},
             {"name": "handled", "command": "python -c 'import absent' || python -c pass"},
         ]
     )
     causes = [cell["cause"] for cell in project.cells(*stack, "--trials", 1)]
-    assert causes == ["launch_failure", "crash", "launch_failure", "python_error", None]
+    assert causes == ["launch_failure", "crash", "launch_failure", *["python_error"] * 3, None]
 
 
 def test_file_that_was_not_sent_is_no_failing_stack(project, stack):

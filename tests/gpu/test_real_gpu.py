@@ -29,6 +29,7 @@ CAUSES = {
     "out_of_memory": "out_of_memory",
     "hang": "timeout",
 }
+ON_GPU = "import torch; x = torch.ones(1).cuda()"
 SHORT = {"seconds": 1}
 
 
@@ -44,6 +45,13 @@ WORKLOADS = [
     {"name": "starved", "builtin": "awd-lstm", "args": {"leave-free-mib": 64}},
     {"name": "gru", "builtin": "char-word-rnn", "args": {"cell": "gru", **SHORT}},
     {"name": "idle", "command": "python -c 'import torch'"},
+    {
+        "name": "in-project",
+        "project": str(FAULTS),
+        "mounts": f"{FAULTS.parent}:data",
+        "setup": f"python -c \"{ON_GPU}; torch.save(x, 'x.pt')\"",
+        "command": f"test -f data/test_real_gpu.py && python -c \"{ON_GPU} + torch.load('x.pt')\"",
+    },
     # After the faults, so that these also show that none of them lingers.
     *({"name": n, "args": SHORT if "seconds" in b.defaults else {}} for n, b in BUILTINS.items()),
 ]
@@ -100,7 +108,7 @@ def test_prediction_stands_beside_the_result(project, run, cells):
     assert run["probes"] == []
 
 
-@pytest.mark.parametrize("name", [*BUILTINS, "gru", "loader"])
+@pytest.mark.parametrize("name", [*BUILTINS, "gru", "loader", "in-project"])
 def test_sound_workload_passes_on_the_gpu(project, cells, name):
     assert (cells[name]["status"], cells[name]["used_gpu"]) == ("pass", True), cells[name]
     trial = project.trial(cells[name])

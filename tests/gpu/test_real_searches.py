@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.engines.gpus import find_gpus
-from tests.support.cli import Project
+from tests.gpu.conftest import stack
 from tests.support.index import serving_folder
 from tests.support.wheels import wheel
 
@@ -23,18 +22,6 @@ def step():
     torch.cuda.synchronize()
 """
 QUICK = ["--device", "gpu", "--rarest", "0.3", "--seed", "1"]
-
-
-@pytest.fixture
-def project(tmp_path):
-    host = find_gpus()
-    if not host.gpus:
-        pytest.skip(f"needs a GPU, and {host.why_none}")
-    return Project(tmp_path)
-
-
-def stack(flag, variable):
-    return [flag, os.environ[variable]] if variable in os.environ else ["--torch", "auto"]
 
 
 def test_bisect_finds_the_release_whose_kernel_faults_at_random(project):

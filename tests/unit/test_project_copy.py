@@ -39,6 +39,16 @@ def test_ignore_files_are_honoured(project, payload, tmp_path):
     assert payload(mounts="big").snapshot.names == {*kept, "src", "src/docs", "inside"}
 
 
+def test_git_folder_can_be_let_in_and_an_ignored_module_is_named(project, payload):
+    for name in (".git/logs/HEAD", "data/__init__.py"):
+        project.write(name, "")
+    project.write(".gitignore", "data/\nlogs")
+    project.write(".cudamatrixignore", "!.git")
+    assert ".git/logs/HEAD" in payload().snapshot.names
+    seen = died_of("ModuleNotFoundError: No module named 'data'")
+    assert "It needs data, which is ignored" in what_it_lacked(seen, explain(seen), payload())
+
+
 def test_digest_follows_the_files_and_the_data_but_not_what_is_ignored(project, payload):
     project.write(".gitignore", "logs")
     project.write("data/a", "1")
@@ -113,6 +123,13 @@ NO_FILE = "FileNotFoundError: [Errno 2] No such file or directory:"
         ("ImportError: libtorch_cpu.so: cannot open shared object file", None),
         (f"{NO_FILE} '/opt/stack/lib/python3.7/site-packages/torch/x'", None),
         ("ConnectionRefusedError: [Errno 111] Connection refused", None),
+        ("AssertionError: Dataset directory data does not exist", Want("file")),
+        ("    assert os.path.isdir(root)\nAssertionError", Want("file")),
+        ("LookupError:\n*****\n  Resource punkt not found.", Want("download")),
+        ("OSError: [E050] Can't find model 'en'.", Want("download")),
+        ("git.exc.InvalidGitRepositoryError: /x", Want("git")),
+        ("AttributeError: file attribute not found", None),
+        (NO_FILE.rstrip(":"), None),  # as when a DataLoader's worker has died
         ("KeyError: 'weight not found'", None),
         ("RuntimeError: CUDA error: unspecified launch failure", None),
     ],

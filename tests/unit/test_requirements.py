@@ -40,6 +40,7 @@ def read(tmp_path, monkeypatch):
         ("gym[atari]; python_version<'3.8'", 'gym[atari]; python_version < "3.8"'),
         ("six @ file:///tmp/build/80754af9/six_1605205327372/work", "six"),
         ("numpy=1.16.4=py37h7e9f1db_0", "numpy==1.16.4.*"),
+        ("sklearn", "scikit-learn"),
         ("git+https://git.example/a/apex", "git+https://git.example/a/apex"),
         ("-e git://git.example/a.git@v1#egg=a-1.0", "a @ git+https://git.example/a.git@v1"),
         ("git+git@git.example:a/b.git#egg=b", "b @ git+ssh://git@git.example/a/b.git"),
@@ -96,6 +97,7 @@ def test_index_lines_are_kept_but_for_pytorchs_own(read, monkeypatch):
         ("torch==1.0.1.post2", "1.0.1"),
         ("pytorch=1.2.0=py3.7_cuda10.0.130_cudnn7.6.2_0", "1.2.0"),
         ("https://a.example/cu100/torch-1.1.0-cp37-cp37m-linux_x86_64.whl", "1.1.0"),
+        ("torch==1.4; sys_platform=='win32'\ntorch==1.6; sys_platform=='linux'", "1.6"),
         ("torch", None),
     ],
 )
@@ -104,6 +106,11 @@ def test_stacks_torch_and_its_companions_override_the_files(read, line, pin):
     assert wishes.pin_of("torch") == pin
     assert wishes.added_to(TORCH).pip == ("six", "torchvision")
     assert not wishes.added_to(TORCH).links
+
+
+def test_torchtext_is_unpinned_only_where_it_takes_one_torch(read):
+    assert read("torchtext==0.8.1").added_to(TORCH).pip == ("torchtext",)
+    assert read("torchtext==0.4.0").added_to(TORCH).pip == ("torchtext==0.4.0",)
 
 
 def test_stacks_own_pip_wins_and_another_framework_stays(read):
@@ -122,10 +129,11 @@ dependencies:
   - pytorch::pytorch=1.1.0=py3.6_cuda10.0.130_cudnn7.5.1_0
   - cudatoolkit=10.0
   - mkl_fft=1.0.12=py36ha843d7b_0
-  - numpy>=1.16,<1.17
+  - numpy >=1.16 <1.17
   - scipy 1.2.*
-  - opencv==3.4.2.17
-  - librosa
+  - opencv=3.4.2=py37h6fd60c2_1
+  - tensorflow=1.14.0=h4531e10_0
+  - librosa >=0.6, <0.7
   - pip
   - pip:
     - tqdm==4.32
@@ -137,15 +145,16 @@ def test_conda_environment(read):
     wishes = read(ENVIRONMENT, "environment.yml", **{"more.txt": "six"})
     request = wishes.added_to(TORCH)
     assert request.pip == (
-        "librosa",
+        "librosa<0.7,>=0.6",
         "numpy<1.17,>=1.16",
-        "opencv-python-headless==3.4.2.17",
+        "opencv-python-headless==3.4.*",
         "scipy==1.2.*",
         "six",
+        "tensorflow==1.14.0.*",
         "tqdm==4.32",
     )
     assert (wishes.pin_of("torch"), request.python_hint) == ("1.1.0", "==3.6.*")
-    assert request.origins["tqdm==4.32"] == "environment.yml:18"
+    assert request.origins["tqdm==4.32"] == "environment.yml:19"
 
 
 POETRY = """
@@ -211,6 +220,7 @@ def test_python_is_the_nearest_to_the_projects(read, tmp_path, text, version, py
         ("requirements.txt", "-e ./absent", "git submodule update"),
         ("requirements.txt", "a @ hg+https://me:secret@a.example/a", "https://***@a.example"),
         ("requirements.txt", "-i https://${CUDAMATRIX_UNSET}@a.example", "is not set"),
+        ("requirements.txt", "-i https://[bad", "requirements.txt:1: this holds no valid address"),
         ("environment.yml", "name: x", "lists no `dependencies`"),
         ("pyproject.toml", "[project", "is not TOML"),
         ("pyproject.toml", '[project]\ndependencies = "six"', "a list of texts"),

@@ -5,9 +5,12 @@ import re
 from runner.model.errors import BadInput
 from runner.stacks.requirements.wishes import Wishes
 
-_SPEC = re.compile(
-    r"(?:\S+::)?([\w.-]+)\s*([<>=!~]*\s*[\d*][^=\s]*(?:=[\d.*]+(?=,|$))*)?(?:[=\s]+(\S+))?"
-)
+_LIMIT = r"[<>=!~]{0,2}[\d*][\w.*+]*"
+_SPEC = re.compile(rf"(?:\S+::)?([\w.-]+) ?({_LIMIT}(?:[,|]{_LIMIT})*)?(?:[= ]([\w*.+]+))?")
+# Their builds do not say `py`.
+_METAPACKAGE = re.compile(r"(tensorflow|keras|mxnet|faiss|xgboost|caffe|cupy).*")
+# conda numbers these by the library inside, and pip's index lacks many of those releases.
+_BY_SERIES = ("opencv", "py-opencv", "pyqt")
 _RENAMED = {
     "pytorch": "torch",
     "pytorch-gpu": "torch",
@@ -45,7 +48,8 @@ _NOT_PYTHON = re.compile(
 
 def add(wishes: Wishes, spec: str, origin: str) -> None:
     """`spec` is as conda takes it: `numpy`, `numpy=1.16`, `pytorch::pytorch=1.1.0=py3.7_0`."""
-    found = _SPEC.fullmatch(spec.strip())
+    tidy = re.sub(r"(?<=[<>=,|]) ", "", " ".join(spec.split()))
+    found = _SPEC.fullmatch(re.sub(r"(\.[\d*]+) ?,? ?(?=[<>!])", r"\1,", tidy))
     if not found:
         raise BadInput(
             f"{origin}: {spec[:200]!r} is not a conda package. Write it like numpy=1.16."
@@ -53,17 +57,20 @@ def add(wishes: Wishes, spec: str, origin: str) -> None:
     name, version, build = found[1].lower(), (found[2] or "").replace(" ", ""), found[3]
     # The build of every Python package says so.
     is_native = build is not None and "py" not in build and "*" not in build
+    is_native &= not _METAPACKAGE.fullmatch(name)
     if name != "python" and name not in _RENAMED and (is_native or _NOT_PYTHON.fullmatch(name)):
         wishes.leave_out(name, "no Python package; `system` adds Debian's")
     else:
-        wishes.add(_RENAMED.get(name, name) + _specifier(version, name == "python"), origin)
+        wishes.add(
+            _RENAMED.get(name, name) + _specifier(version, name in ("python", *_BY_SERIES)), origin
+        )
 
 
-def _specifier(version: str, is_python: bool) -> str:
+def _specifier(version: str, is_by_series: bool) -> str:
     version = version.rpartition("|")[2]
     fuzzy = re.fullmatch(r"(==?)?(\d+(?:\.\d+)*)(\.?\*)?", version)
     if not fuzzy:
         return "" if version in ("*", "=*") else re.sub(r"^=?(?=\d)", "==", version)
-    if is_python:
+    if is_by_series:
         return f"=={'.'.join(fuzzy[2].split('.')[:2])}.*"
     return f"=={fuzzy[2]}" + ("" if fuzzy[1] == "==" and not fuzzy[3] else ".*")

@@ -25,9 +25,9 @@ def read_wishes(paths: Sequence[Path], project: Path | None = None) -> Wishes:
     wishes = Wishes()
     for path in paths:
         root = project if project and path.is_relative_to(project) else path.parent
-        if path.suffix in (".yml", ".yaml"):
+        if path.suffix.lower() in (".yml", ".yaml"):
             _read_environment(path, wishes)
-        elif path.suffix in (".toml", ".py"):
+        elif path.suffix.lower() in (".toml", ".py"):
             python_project.read(path, wishes)
             if (path.parent / "src").is_dir():  # its package cannot be imported in place
                 wishes.local[path.parent] = shown(path)

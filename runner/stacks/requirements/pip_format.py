@@ -41,6 +41,12 @@ class PipReader:
 
     def read_line(self, line: str, origin: str, folder: Path, is_constraint: bool = False) -> None:
         line = re.sub(r"\$\{(\w+)\}", lambda found: _variable(found[1], origin), line)
+        try:
+            self._read_line(line, origin, folder, is_constraint)
+        except ValueError as error:
+            raise BadInput(f"{origin}: this holds no valid address or path. Correct it.") from error
+
+    def _read_line(self, line: str, origin: str, folder: Path, is_constraint: bool) -> None:
         if option := _OPTION.fullmatch(line):
             self._read_option(option[1], option[2], origin, folder, is_constraint)
             return

@@ -1,6 +1,7 @@
 """What a project's files ask for, and what of that goes into a stack."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -23,6 +24,8 @@ _NOT_INSTALLABLE = re.compile(
 _COMES_WITH_TORCH = re.compile(
     r"torchvision|torchaudio|triton|nvidia-(?!dali).*-cu1\d|cuda-toolkit"
 )
+_TIED_TEXT = re.compile(r"(?i)torchtext==0\.([89]|1\d)")  # each of these takes one torch only
+_UNPINNED = {*COMPANIONS, "torchtext"}
 _TORCHS_INDEX = "download.pytorch.org"
 
 
@@ -54,7 +57,9 @@ class Wishes:
     def add(self, text: str, origin: str, *, is_constraint: bool = False) -> None:
         requirement = parse(text, origin)
         name = canonicalize_name(requirement.name)
-        if name == "python":
+        if name == "sklearn":  # an empty package for that one, whose later releases refuse to build
+            self.add("scikit-learn", origin, is_constraint=is_constraint)
+        elif name == "python":
             self.python = str(requirement.specifier) or self.python
         elif _NOT_INSTALLABLE.fullmatch(name):
             self.leave_out(name, "part of another system")
@@ -84,7 +89,7 @@ class Wishes:
     def pin_of(self, framework: str) -> str | None:
         """The oldest release that the files allow, as in 1.1.0 or 1.7.1+cu110."""
         wishes = (w for w in self.packages + self.constraints if _is(framework, w.name))
-        for wish in wishes:
+        for wish in sorted(wishes, key=lambda wish: not _is_for_linux(wish)):
             found = re.search(
                 r"(?:[=~>]=|torch-)(\d+(?:\.\d+){0,2})(?:\.post\d+)?(?:(?:\+|%2B)(cu\d+))?",
                 wish.text.partition(";")[0],
@@ -97,11 +102,12 @@ class Wishes:
         """The lines that the stack's own build takes the place of. An image's may be either."""
         frameworks = [framework] if framework else list(_FRAMEWORKS)
 
-        def is_the_stacks(name: str) -> bool:
-            is_torchs = "torch" in frameworks and _COMES_WITH_TORCH.fullmatch(name)
-            return bool(is_torchs) or any(_is(each, name) for each in frameworks)
+        def is_the_stacks(wish: Wish) -> bool:
+            is_torchs = _COMES_WITH_TORCH.fullmatch(wish.name or "") or _TIED_TEXT.match(wish.text)
+            is_own = any(_is(each, wish.name) for each in frameworks)
+            return is_own or bool(is_torchs and "torch" in frameworks)
 
-        return [w for w in self.packages + self.constraints if is_the_stacks(w.name or "")]
+        return list(filter(is_the_stacks, self.packages + self.constraints))
 
     def added_to(self, request: StackRequest) -> StackRequest:
         """The stack's own `pip` wins where both name a package."""
@@ -109,7 +115,7 @@ class Wishes:
         own = {canonicalize_name(Requirement(text).name) for text in request.pip}
         kept = [w for w in self.packages if w not in overridden and w.name not in own]
         limits = [w for w in self.constraints if w not in overridden and w.name not in own]
-        companions = {str(w.name) for w in overridden if w in self.packages} & set(COMPANIONS) - own
+        companions = {str(w.name) for w in overridden if w in self.packages} & _UNPINNED - own
         pin = numbers(self.pin_of("torch") or "2")
         return request.model_copy(
             update={
@@ -124,6 +130,14 @@ class Wishes:
                 "python_hint": self.python or ("<3.8" if pin < (1, 8) else "<3.10" * (pin < (2,))),
             }
         )
+
+
+def _is_for_linux(wish: Wish) -> bool:
+    marker = Requirement(wish.text).marker
+    linux = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
+    with suppress(ValueError):
+        return marker is None or marker.evaluate(linux)
+    return False
 
 
 def _is(framework: str, name: str | None) -> bool:
