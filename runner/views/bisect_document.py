@@ -48,6 +48,7 @@ def _about(outcome: Outcome) -> Json:
         "confidence": outcome.answer.confidence,
         "signature": failure and failure.signature,
         "cause": failure and failure.cause,
+        "error": failure and failure.line,
     }
 
 

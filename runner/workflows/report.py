@@ -58,7 +58,7 @@ class Report:
     hosts: list[Host] = field(default_factory=list)
     """Those with cells."""
     searches: list[Answer] = field(default_factory=list)
-    """The newest first."""
+    """Bisects before mitigations, and the newest first."""
     tested: dict[str, TestedStack] = field(default_factory=dict)
     outdated: int = 0
     """Cells that are left out, since their workload has changed."""
@@ -83,7 +83,7 @@ def gather(paths: Sequence[Path], *, only_last: bool) -> Report:
         report = Report(ordered[-1][0].finished)
         report.tested = {each.image: each for store in stores for each in store.tested_stacks()}
         searches = {_subject(answer): answer for answer, _ in ordered if answer.kind != "run"}
-        report.searches = sorted(searches.values(), key=lambda a: a.finished, reverse=True)
+        report.searches = sorted(searches.values(), key=lambda a: (a.kind, -a.finished.timestamp()))
         _add_cells(report, ordered, only_last)
     return report
 

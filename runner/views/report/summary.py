@@ -63,8 +63,13 @@ def of_search(answer: Answer) -> list[Finding]:
 def _of_run(run: Run) -> Iterator[Finding]:
     where, ran = f"On {device(run.gpu)}.", [cell for cell in run.cells if cell.trials]
     failing = dict.fromkeys(cell.workload.name for cell in ran if cell.failures)
+    alike: dict[object, list[list[Cell]]] = {}
     for name in failing:
-        yield _of_workload([cell for cell in ran if cell.workload.name == name], run, where)
+        cells = [cell for cell in ran if cell.workload.name == name]
+        ends = ((cell.stack.id, cell.example and cell.example.failure) for cell in cells)
+        alike.setdefault(frozenset((n, f and f.summary) for n, f in ends), []).append(cells)
+    for group in alike.values():
+        yield _of_workload(group[0], [cells[0].workload.name for cells in group], run, where)
     if stalled := _labels(cell for cell in run.cells if cell.is_stalled):
         yield Finding(
             "bad", [f"{count(len(stalled), 'stack')} stalled"], [_listed(stalled), [where]]
@@ -97,27 +102,30 @@ def _of_run(run: Run) -> Iterator[Finding]:
         )
 
 
-def _of_workload(cells: Sequence[Cell], run: Run, where: str) -> Finding:
+def _of_workload(cells: Sequence[Cell], names: Sequence[str], run: Run, where: str) -> Finding:
+    """`names` fail alike on the same stacks, and `cells` are the first one's."""
     failed, passed = [cell for cell in cells if cell.failures], list(filter(run.is_evidence, cells))
     worst = max(failed, key=lambda cell: cell.failures / cell.trials)
     assert worst.example
     assert worst.example.failure
     details: list[Sentence] = [
         [Quoted(worst.example.failure.line[:300])],
-        ["It fails on ", *_listed(_labels(failed)), "."],
+        ["Failing: ", *_listed(_labels(failed)), "."],
     ]
     if passed:
         best = max(reversed(passed), key=lambda cell: cell.trials)
         figures = evidence(best.trials, best.seconds_survived)
         more = f", and on {len(passed) - 1} more" if len(passed) > 1 else ""
-        details.append(["It passed on ", Quoted(best.stack.label), f" ({figures}){more}."])
+        details.append(
+            [Quoted(names[0]), " passed on ", Quoted(best.stack.label), f" ({figures}){more}."]
+        )
         luck = (chance_of_luck(cell.failures, cell.trials, best.trials) for cell in failed)
         if min(luck) > 1 - CONFIDENCE + 1e-9:
             details.append(["With so few trials, those passes may be luck."])
     elif len(failed) > 1:
-        details.append(["It passed on none, so suspect what they share."])
-    head = f" fails on {len(failed)} of {count(len(cells), 'stack')}"
-    return Finding("bad", [Quoted(worst.workload.name), head], [*details, [where]])
+        details.append(["No stack passed, so suspect what they share."])
+    head = f" fail{'s' * (len(names) == 1)} on {len(failed)} of {count(len(cells), 'stack')}"
+    return Finding("bad", [*_listed(names, 6), head], [*details, [where]])
 
 
 def _labels(cells: Iterable[Cell]) -> list[str]:
@@ -145,7 +153,7 @@ def _of_bisect(found: Json, where: str) -> Iterator[Finding]:
             "bad",
             [Quoted(change["workload"]), f" {verb} failing {span}"],
             [
-                [Quoted(change["signature"])],
+                [Quoted(change["error"][:300])],
                 [f"Before: {described(change['before'])}. After: {described(change['after'])}."],
                 [f"{blame} {percent_below(change['confidence'])} confidence. {where}".strip()],
             ],
@@ -164,7 +172,7 @@ def _of_bisect(found: Json, where: str) -> Iterator[Finding]:
         first = found["searches"][0]
         text = f"So suspect the driver, the card or the code. {where}"
         head = [Quoted(first["workload"]), f" fails alike from {span}"]
-        yield Finding("bad", head, [[Quoted(first["signature"])], [text]])
+        yield Finding("bad", head, [[Quoted(first["error"][:300])], [text]])
     else:
         text = f"If it changes, that is within {span}. {found['stopped'] or ''} {where}"
         yield Finding("open", ["The bisect is inconclusive: ", *names], [[text]])
