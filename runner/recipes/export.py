@@ -61,6 +61,9 @@ def _environment(lock: Lock, pip_files: Sequence[str]) -> Iterator[str]:
     for package in (package for layer in lock.layers for package in layer.conda):
         if package.name != _ONLY_FOR_THE_CPU:
             yield f"  - {_spec(package)}"
+    if own := [p for layer in lock.layers for p in layer.pip if p.name == "setuptools"]:
+        # conda brings one for its pip, and a newer one would not uninstall cleanly.
+        yield f"  - setuptools<={own[0].version}"
     if _conda_runs_pip(lock, pip_files):
         yield from ("  - pip:", "      - -r requirements.txt")
 
@@ -81,6 +84,6 @@ def _readme(record: KnownGood, lock: Lock, pip_files: Sequence[str]) -> Iterator
     if not any(layer.conda for layer in lock.layers[1:]):
         python = ".".join((lock.version_of("python") or "").split(".")[:2])
         yield from ("", "With pip alone:", "", "```sh", f"python{python} -m venv venv")
-        yield from (". venv/bin/activate", "pip install --upgrade pip", *installs, "```")
+        yield from (". venv/bin/activate", "pip install 'pip>=21.3'", *installs, "```")
     if system := [name for layer in lock.layers for name in layer.apt]:
         yield from ("", f"It also had these packages from Debian: {', '.join(system)}.")

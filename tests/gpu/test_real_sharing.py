@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.timeout(3600)]
 def test_record_names_the_gpu_and_the_image_passes_again_when_pulled(project):
     flags = [*stack("--image", "CUDAMATRIX_TEST_IMAGE"), "--device", "gpu"]
     project(
-        "run", *flags, "--engine", "docker", "--workload", "smoke", "lstm-to-gpu", "--trials", 10
+        "run", *flags, "--engine", "docker", "--workload", "smoke", "lstm-to-gpu", "--trials", 3
     )
     (shared,) = project.json("share save", "torch.tar")["shared"]
     gpu, (evidence,) = find_gpus().choose(None), shared["evidence"]

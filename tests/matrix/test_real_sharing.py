@@ -53,4 +53,5 @@ def test_export_installs_with_conda_and_with_pip(project, tmp_path):
     shutil.rmtree(env)
     shutil.rmtree(folder)
     assert done.stdout.splitlines().count("1.1.0") == 2, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
     assert "/venv/lib/" in done.stdout.splitlines()[-1]

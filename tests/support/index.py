@@ -10,7 +10,6 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
 
-import rattler
 from packaging.utils import canonicalize_name
 
 
@@ -91,6 +90,8 @@ class _Handler(BaseHTTPRequestHandler):
         if index.login and given != "Basic " + base64.b64encode(index.login.encode()).decode():
             return self._send(407 if as_proxy else 401, {"WWW-Authenticate": 'Basic realm="x"'})
         if path.startswith("/conda-forge/"):
+            import rattler  # late: a GPU host with no network may lack it
+
             upstream = rattler.Channel("conda-forge").base_url + path.removeprefix("/conda-forge/")
             return self._send(302, {"Location": upstream})
         if not (found := index.answer(path)):
