@@ -8,6 +8,7 @@ from urllib.parse import quote
 from runner.guest.install import TORCH_INDEX, pinned
 from runner.model.known_good import KnownGood
 from runner.model.lock import CondaPackage, Lock, PipPackage
+from runner.model.versions import numbers
 
 _ONLY_FOR_THE_CPU = "cuda-driver-dev_linux-64"
 
@@ -84,6 +85,7 @@ def _readme(record: KnownGood, lock: Lock, pip_files: Sequence[str]) -> Iterator
     if not any(layer.conda for layer in lock.layers[1:]):
         python = ".".join((lock.version_of("python") or "").split(".")[:2])
         yield from ("", "With pip alone:", "", "```sh", f"python{python} -m venv venv")
-        yield from (". venv/bin/activate", "pip install 'pip>=21.3'", *installs, "```")
+        newer_pip = ["pip install pip==21.3.1"] * (numbers(python) < (3, 9))  # for newer wheel tags
+        yield from (". venv/bin/activate", *newer_pip, *installs, "```")
     if system := [name for layer in lock.layers for name in layer.apt]:
         yield from ("", f"It also had these packages from Debian: {', '.join(system)}.")

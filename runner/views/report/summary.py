@@ -1,11 +1,14 @@
 """The answer in a few sentences, and the words for a cell, which every format shares."""
 
 import re
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from runner.diagnosis.faults import commonest, name_faults, rank
 from runner.model.answer import Answer
+from runner.model.failure import Failure
 from runner.model.gpu import Gpu
 from runner.model.stack import StackFacts
 from runner.model.units import count, format_duration
@@ -20,7 +23,7 @@ from runner.views.tables import describe
 from runner.workflows.cells import Cell, Run
 from runner.workflows.report import Report
 
-_MOST_NAMED = 4
+_MOST_NAMED, _MOST_FAULTS = 3, 5
 
 
 class Quoted(str):
@@ -63,13 +66,14 @@ def of_search(answer: Answer) -> list[Finding]:
 def _of_run(run: Run) -> Iterator[Finding]:
     where, ran = f"On {device(run.gpu)}.", [cell for cell in run.cells if cell.trials]
     failing = dict.fromkeys(cell.workload.name for cell in ran if cell.failures)
-    alike: dict[object, list[list[Cell]]] = {}
-    for name in failing:
-        cells = [cell for cell in ran if cell.workload.name == name]
-        ends = ((cell.stack.id, cell.example and cell.example.failure) for cell in cells)
-        alike.setdefault(frozenset((n, f and f.summary) for n, f in ends), []).append(cells)
-    for group in alike.values():
-        yield _of_workload(group[0], [cells[0].workload.name for cells in group], run, where)
+    faults = _by_fault(ran)
+    for failed in faults[:_MOST_FAULTS]:
+        yield _of_fault(failed, run, where)
+    if others := faults[_MOST_FAULTS:]:
+        more = _listed(_labels(cell for failed in others for cell, _ in failed))
+        yield Finding(
+            "bad", [count(len(others), "more fault")], [["Failing: ", *more, "."], [where]]
+        )
     if stalled := _labels(cell for cell in run.cells if cell.is_stalled):
         yield Finding(
             "bad", [f"{count(len(stalled), 'stack')} stalled"], [_listed(stalled), [where]]
@@ -102,30 +106,43 @@ def _of_run(run: Run) -> Iterator[Finding]:
         )
 
 
-def _of_workload(cells: Sequence[Cell], names: Sequence[str], run: Run, where: str) -> Finding:
-    """`names` fail alike on the same stacks, and `cells` are the first one's."""
-    failed, passed = [cell for cell in cells if cell.failures], list(filter(run.is_evidence, cells))
-    worst = max(failed, key=lambda cell: cell.failures / cell.trials)
-    assert worst.example
-    assert worst.example.failure
-    details: list[Sentence] = [
-        [Quoted(worst.example.failure.line[:300])],
-        ["Failing: ", *_listed(_labels(failed)), "."],
+def _by_fault(cells: Sequence[Cell]) -> list[list[tuple[Cell, Failure]]]:
+    """Those of the GPU first, and then the most widespread."""
+    found = [
+        (cell, trial.failure)
+        for cell in cells
+        for trial, _ in cell.distinct_failures()
+        if trial.failure
     ]
+    faults: dict[str | None, list[tuple[Cell, Failure]]] = {}
+    for pair, (name,) in zip(found, name_faults([[f] for _, f in found]), strict=True):
+        faults.setdefault(name, []).append(pair)
+    return sorted(faults.values(), key=lambda failed: (rank(failed[0][1]), -len(failed)))
+
+
+def _of_fault(failed: Sequence[tuple[Cell, Failure]], run: Run, where: str) -> Finding:
+    names = list(dict.fromkeys(cell.workload.name for cell, _ in failed))
+    rows: dict[str, list[Cell]] = {}
+    for cell in (
+        cell for cell in run.cells if cell.workload.name in names and cell.status != "skipped"
+    ):
+        rows.setdefault(cell.stack.id, []).append(cell)
+    tried = [row for row in rows.values() if any(cell.trials for cell in row)]
+    passed = [min(row, key=lambda c: c.trials) for row in tried if all(map(run.is_evidence, row))]
+    stacks, failure = _labels(cell for cell, _ in failed), commonest([f for _, f in failed])
+    details: list[Sentence] = [[Quoted(failure.line[:300])], ["Failing: ", *_listed(stacks), "."]]
     if passed:
         best = max(reversed(passed), key=lambda cell: cell.trials)
         figures = evidence(best.trials, best.seconds_survived)
-        more = f", and on {len(passed) - 1} more" if len(passed) > 1 else ""
-        details.append(
-            [Quoted(names[0]), " passed on ", Quoted(best.stack.label), f" ({figures}){more}."]
-        )
-        luck = (chance_of_luck(cell.failures, cell.trials, best.trials) for cell in failed)
-        if min(luck) > 1 - CONFIDENCE + 1e-9:
+        more = f" and {len(passed) - 1} more" if len(passed) > 1 else ""
+        details.append(["Passing: ", Quoted(best.stack.label), f" ({figures}){more}."])
+        luck = (chance_of_luck(cell.failures, cell.trials, best.trials) for cell, _ in failed)
+        if statistics.median(luck) > 1 - CONFIDENCE + 1e-9:
             details.append(["With so few trials, those passes may be luck."])
-    elif len(failed) > 1:
+    elif len(stacks) > 1:
         details.append(["No stack passed, so suspect what they share."])
-    head = f" fail{'s' * (len(names) == 1)} on {len(failed)} of {count(len(cells), 'stack')}"
-    return Finding("bad", [*_listed(names, 6), head], [*details, [where]])
+    head = f" fail{'s' * (len(names) == 1)} on {len(stacks)} of {count(len(tried), 'stack')}"
+    return Finding("bad", [*_listed(names, 6), f"{head}: {failure.summary}"], [*details, [where]])
 
 
 def _labels(cells: Iterable[Cell]) -> list[str]:
