@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: matrix test setup
+.PHONY: matrix test bench setup
 
 # Without a GPU the results say little, so two stacks show the way unless ALL=1.
 SAMPLE := $(if $(filter-out 0,$(ALL)),,--cpu-sample 1.1.0 1.6.0)
@@ -12,6 +12,10 @@ matrix: setup
 test:
 	@$(PYTHON) scripts/setup_venv.py dev
 	@$(BIN)/nox -- $(ARGS)
+
+bench:
+	@$(PYTHON) scripts/setup_venv.py dev
+	@$(BIN)/nox -s trials -- $(ARGS)
 
 setup:
 	@$(PYTHON) scripts/setup_venv.py run

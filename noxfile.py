@@ -50,6 +50,12 @@ def quick(session: nox.Session) -> None:
 
 
 @nox.session
+def trials(session: nox.Session) -> None:
+    """Time a trial under each isolation. Add `-- --image NAME` for another stack than `auto`."""
+    tool(session, "python", "-m", "benchmarks.trial_speed", *session.posargs)
+
+
+@nox.session
 def searches(session: nox.Session) -> None:
     """Simulate bisects, beside git-bayesect, and mitigations. Add `-- 200` for fewer."""
     tool(session, "python", "benchmarks/bisect_trials.py", *session.posargs)

@@ -108,6 +108,11 @@ def _workloads(parser: ArgumentParser) -> None:
         help="data that a trial sees in place; read-only without :rw",
     )
     add("--network", action="store_true", help="let trials in Docker use the network")
+    add(
+        "--isolation",
+        choices=["fork", "process", "container"],
+        help="what is new in each trial; default: fork, where that makes no difference",
+    )
     add("--match", metavar="REGEX", help="count only the failures whose output has this")
     add("--seed", type=_whole_number(0, 2**32 - 1), metavar="N", help="of the first trial")
 

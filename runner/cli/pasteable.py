@@ -14,7 +14,7 @@ from runner.workflows.cells import Cell, Run
 
 _STACKS = ("matrix", *STACK_FLAGS, *STACK_VALUES)
 _CONDITIONS = ("project", "setup", "mount", "network", "timeout", "survive", "match")
-_PLACE = ("engine", "device", "gpu")
+_PLACE = ("isolation", "engine", "device", "gpu")
 _REPEATED = ("script", "setup")
 
 

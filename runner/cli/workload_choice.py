@@ -13,7 +13,7 @@ from runner.stacks.matrix import Entries
 from runner.stacks.schema import MountEntry, WorkloadEntry, validate
 from runner.stacks.workloads import check_builtin, mounts_of, project_at, read_workloads
 
-_FOR_EVERY_WORKLOAD = ("trials", "timeout", "survive", "match")
+_FOR_EVERY_WORKLOAD = ("trials", "timeout", "survive", "match", "isolation")
 
 
 def command_of(arguments: Namespace) -> str | list[str] | None:

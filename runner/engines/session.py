@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, Literal, Protocol
 
 from runner import guest
 from runner.guest.install import CA_VARIABLES
@@ -35,6 +35,7 @@ sys.path.insert(0, os.path.join(home, "code"))
 from {GUEST_PACKAGE}.agent import main
 main(home)
 """
+Cargo = Literal["workspace", "ptx cache"]
 _CHUNK = 1 << 20
 _SILENCE_LIMIT = 240  # seconds; the agent speaks every second while a trial runs
 
@@ -90,16 +91,17 @@ class Session:
     def trust(self, bundle: str) -> None:
         self._ask({"op": "trust", "bundle": bundle, "variables": CA_VARIABLES})
 
-    def load(self, archive: IO[bytes]) -> None:
-        """The workspace. A session takes only one."""
+    def load(self, archive: IO[bytes], what: Cargo = "workspace") -> None:
+        """A session takes one of each, before its first trial that needs it."""
         archive.seek(0)
         while chunk := archive.read(_CHUNK):
-            self._ask({"op": "put", "data": base64.b64encode(chunk).decode()})
+            self._ask({"op": "put", "what": what, "data": base64.b64encode(chunk).decode()})
 
-    def save(self, archive: IO[bytes]) -> None:
-        """The workspace as the last trial left it."""
-        self._ask({"op": "pack"})
-        while data := self._ask({"op": "get", "offset": archive.tell(), "size": _CHUNK}):
+    def save(self, archive: IO[bytes], what: Cargo = "workspace") -> None:
+        """As the last trial left it."""
+        self._ask({"op": "pack", "what": what})
+        request = {"op": "get", "what": what, "size": _CHUNK}
+        while data := self._ask(request | {"offset": archive.tell()}):
             archive.write(base64.b64decode(data))
 
     def run(self, spec: TrialSpec, on_line: OnLine) -> Observation:

@@ -12,11 +12,11 @@ import signal
 import sys
 import traceback
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any, Dict, Union
 
 from . import driver, processes, read_only
 from .trial import HostGone, TrialRunner
-from .workspace import remove
+from .workspace import PtxCache, Workspace, remove
 
 
 def send(**message: Any) -> None:
@@ -34,16 +34,19 @@ def answer(request: Dict[str, Any], runner: TrialRunner, home: str) -> Any:
     if operation == "trust":
         Path(home, "certificates.pem").write_text(request["bundle"])
         return os.environ.update(dict.fromkeys(request["variables"], home + "/certificates.pem"))
-    if operation == "put":
-        with workspace.archive.open("ab") as file:
-            return file.write(base64.b64decode(request["data"]))
-    if operation == "pack":
-        return workspace.pack()
-    if operation == "get":
-        with workspace.archive.open("rb") as file:
-            file.seek(request["offset"])
-            return base64.b64encode(file.read(request["size"])).decode()
+    if operation in ("put", "pack", "get"):
+        return _carry(request, workspace if request["what"] == "workspace" else runner.ptx_cache)
     return runner.run(request["spec"], request["gpu"], lambda line: send(line=line))
+
+
+def _carry(request: Dict[str, Any], cargo: Union[Workspace, PtxCache]) -> Any:
+    if request["op"] == "pack":
+        return cargo.pack()
+    with cargo.archive.open("ab" if request["op"] == "put" else "rb") as file:
+        if request["op"] == "put":
+            return file.write(base64.b64decode(request["data"]))
+        file.seek(request["offset"])
+        return base64.b64encode(file.read(request["size"])).decode()
 
 
 def main(home: str) -> None:

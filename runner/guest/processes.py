@@ -7,7 +7,7 @@ import re
 import signal
 import time
 from pathlib import Path
-from typing import Dict, List
+from typing import Container, Dict, List
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PATIENCE = 30  # seconds; a process stuck in the GPU driver may never go
@@ -18,23 +18,23 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def descendants() -> List[int]:
+def descendants(spared: Container[int] = ()) -> List[int]:
     children: Dict[int, List[int]] = {}
     for stat in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, IndexError):
             parent = int((stat / "stat").read_bytes().rpartition(b")")[2].split()[1])
             children.setdefault(parent, []).append(int(stat.name))
-    found = list(children.get(os.getpid(), []))
+    found = [pid for pid in children.get(os.getpid(), []) if pid not in spared]
     for pid in found:
         found += children.pop(pid, [])
     return found
 
 
-def kill_descendants() -> bool:
-    """Returns whether all are gone."""
+def kill_descendants(spared: Container[int] = ()) -> bool:
+    """Returns whether all are gone, but for those spared and theirs."""
     deadline = time.monotonic() + _PATIENCE
     while time.monotonic() < deadline:
-        remaining = descendants()
+        remaining = descendants(spared)
         if not remaining:
             return True
         for pid in remaining:

@@ -5,6 +5,7 @@ never starts CUDA, so the user's script behaves as it does when run by hand.
 """
 
 import atexit
+import builtins
 import contextlib
 import faulthandler
 import importlib.machinery
@@ -27,28 +28,64 @@ _SEEDERS: Dict[str, Callable[[Any, int], object]] = {
     "torch": lambda module, seed: module.manual_seed(seed),
     "mxnet": lambda module, seed: module.random.seed(seed),
 }
+_seed: Optional[int] = None
+_described: Dict[str, Dict[str, Any]] = {}
 
 
 def start() -> None:
-    seed: Optional[int] = None
-    # A worker that the script spawns must not repeat its parent's numbers.
-    if os.environ.pop("CUDAMATRIX_UNSEEDED", None):
-        seed = int(os.environ["CUDAMATRIX_SEED"])
-        random.seed(seed)
-        _report(raised=None)
-        sys.excepthook = _report_exception
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL)
-    sys.meta_path.insert(0, _ImportWatcher(seed))
+    sys.meta_path.insert(0, _ImportWatcher())
     atexit.register(_report_gpu_use)
-    switches.at_start(os.environ.get("CUDAMATRIX_SWITCH", ""), _report_switch)
+    _begin_trial()
     _run_hidden_sitecustomize()
 
 
-class _ImportWatcher:
-    def __init__(self, seed: Optional[int]) -> None:
-        self._seed = seed
+def resume(framework: str) -> None:
+    """In a fork of a template, where the imports that are watched for have already happened."""
+    _begin_trial()
+    for name in _SEEDERS.keys() & sys.modules.keys():
+        _seed_module(sys.modules[name])
+    plain_import = builtins.__import__
+    pending = [framework]
 
+    def noting_import(name: str, *arguments: Any, **more: Any) -> Any:
+        if pending and name.partition(".")[0] == framework:
+            if builtins.__import__ is noting_import:
+                builtins.__import__ = plain_import
+            _note_framework(sys.modules[pending.pop()])
+        return plain_import(name, *arguments, **more)
+
+    builtins.__import__ = noting_import
+
+
+def _begin_trial() -> None:
+    global _seed
+    # A worker that the script spawns must not repeat its parent's numbers.
+    if os.environ.pop("CUDAMATRIX_UNSEEDED", None):
+        _seed = int(os.environ["CUDAMATRIX_SEED"])
+        random.seed(_seed)
+        _report(raised=None)
+        sys.excepthook = _report_exception
+    switches.at_start(os.environ.get("CUDAMATRIX_SWITCH", ""), _report_switch)
+
+
+def _seed_module(module: ModuleType) -> None:
+    # Nothing here, or in the next, may become a failure of the user's script.
+    with contextlib.suppress(Exception):
+        if _seed is not None:
+            _SEEDERS[module.__name__](module, _seed)
+
+
+def _note_framework(module: ModuleType) -> None:
+    with contextlib.suppress(Exception):
+        _report(loaded=_described[module.__name__])
+    with contextlib.suppress(Exception):
+        if module.__name__ == "torch":
+            switches.after_import(os.environ["CUDAMATRIX_SWITCH"], module, _report_switch)
+
+
+class _ImportWatcher:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in _SEEDERS:
             return None
@@ -62,16 +99,11 @@ class _ImportWatcher:
         def execute_and_note(module: ModuleType) -> None:
             earlier = _libraries()
             execute(module)
-            # Nothing here may become a failure of the user's script.
-            with contextlib.suppress(Exception):
-                if module.__name__ in FRAMEWORKS:
-                    _report(loaded=_describe(module, earlier))
-            with contextlib.suppress(Exception):
-                if self._seed is not None:
-                    _SEEDERS[module.__name__](module, self._seed)
-            with contextlib.suppress(Exception):
-                if module.__name__ == "torch":
-                    switches.after_import(os.environ["CUDAMATRIX_SWITCH"], module, _report_switch)
+            _seed_module(module)
+            if module.__name__ in FRAMEWORKS:
+                with contextlib.suppress(Exception):
+                    _described[module.__name__] = _describe(module, earlier)
+                _note_framework(module)
 
         return execute_and_note
 

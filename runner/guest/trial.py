@@ -16,10 +16,11 @@ from pathlib import Path
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 from . import driver, processes
+from .forking import Templates
 from .nvml import GpuWatch
 from .output import DEADLINE_MARK, BoundedLog
 from .startup import STACK_SIGNAL
-from .workspace import Workspace, remove
+from .workspace import PtxCache, Workspace, remove
 
 Json = Dict[str, Any]
 
@@ -58,7 +59,8 @@ class _Place(NamedTuple):
 class TrialRunner:
     def __init__(self, home: str) -> None:
         self._home = Path(home)
-        self.workspace = Workspace(self._home)
+        self.workspace, self.ptx_cache = Workspace(self._home), PtxCache(self._home)
+        self._templates = Templates(self._home)
         self._watch: Optional[GpuWatch] = None
         self._versions: Dict[str, Optional[str]] = {}
         self._before_any_trial = set(_in_containers_scratch())
@@ -84,6 +86,7 @@ class TrialRunner:
                 workspace.add_environment()
             own = {"HOME": str(workspace.home), "PWD": str(workspace.project)}
             place = _Place(folder, workspace.project, str(workspace.python or sys.executable), own)
+        self.ptx_cache.restore()
         _write_files(place.work, spec["files"])
         (folder / "tmp").mkdir()
         # `python` must mean the stack's own, also where it is only installed as `python3`.
@@ -99,7 +102,7 @@ class TrialRunner:
         folder = place.folder
         environment = {
             "HOME": str(self._home),
-            "CUDA_CACHE_PATH": str(self._home / "ptx"),
+            "CUDA_CACHE_PATH": str(self.ptx_cache.folder),
             "CUDA_CACHE_MAXSIZE": str(_PTX_CACHE_BYTES),
             "LANG": "C.UTF-8",
             **os.environ,
@@ -124,24 +127,20 @@ class TrialRunner:
         return environment
 
     def _run_process(self, spec: Json, place: "_Place", on_line: Callable[[str], None]) -> Json:
-        program, *arguments = spec["argv"]
+        command, environment = _command(spec["argv"], place), self._environment(spec, place)
+        template = None
+        if spec["fork_from"] and command[0] == place.python:
+            asked = spec["fork_from"], command, place.work, environment
+            template = self._templates.serving(*asked, lambda: on_line(""))
         log, oom_kills = BoundedLog(spec["keep"]), processes.oom_kills()
         if self._watch:
             self._watch.start()
-        started = time.monotonic()
+        started, pipe = time.monotonic(), place.folder / "output"
+        forked = template.fork(command[1:], place.work, environment, pipe) if template else None
         try:
-            process = subprocess.Popen(
-                [place.python if program == "python" else program, *arguments],
-                cwd=str(place.work),
-                env=self._environment(spec, place),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-                preexec_fn=processes.volunteer_for_oom_kill,
-            )
+            process = forked or _start(command, place.work, environment)
         except OSError as error:
-            return {"start_error": "%s: %s" % (program, error.strerror)}
+            return {"start_error": "%s: %s" % (spec["argv"][0], error.strerror)}
         assert process.stdout
         with process.stdout:
             output = _Output(process.stdout.fileno(), log)
@@ -150,12 +149,13 @@ class TrialRunner:
             silent_for = time.monotonic() - (output.last_heard or started)
             if status is None:
                 _show_where_it_hangs(process.pid, output)
-            if not processes.kill_descendants():
+            if not processes.kill_descendants(self._templates.pids):
                 raise RuntimeError("A process of the trial cannot be killed. The GPU may be stuck.")
             while output.read(0):
                 pass
         exit_code, signal_name = _ending(status)
         return {
+            "forked": forked is not None,
             "exit_code": exit_code,
             "signal": signal_name,
             "timed_out": status is None,
@@ -238,6 +238,25 @@ class _Output:
         else:
             time.sleep(timeout / 20)  # closed, though the process may still be running
         return bool(chunk)
+
+
+def _command(argv: List[str], place: _Place) -> List[str]:
+    return [place.python if argv[0] in ("python", "python3") else argv[0], *argv[1:]]
+
+
+def _start(
+    command: List[str], work: Path, environment: Dict[str, str]
+) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        command,
+        cwd=str(work),
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        preexec_fn=processes.volunteer_for_oom_kill,
+    )
 
 
 def _write_files(folder: Path, files: Dict[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""The copy of a project that trials run in. Each finds it as the set-up left it."""
+"""The files that outlast a trial: a project as its set-up left it, and the driver's cache."""
 
 import contextlib
 import os
@@ -42,10 +42,7 @@ class Workspace:
         remove(self._root)
         self.project.mkdir(parents=True)
         self.home.mkdir()
-        with tarfile.open(str(self.archive)) as archive:
-            vars(archive)["extraction_filter"] = lambda member, path: member  # it is our own
-            vars(archive)["chown"] = lambda *arguments, **more: None
-            archive.extractall(str(self._root))
+        _unpack(self.archive, self._root)
         self._relocate()
         for link, source in self._linked():
             remove(link)
@@ -65,8 +62,7 @@ class Workspace:
         for link, _ in self._linked():
             remove(link)
         self._origin.write_bytes(bytes(self._root))
-        with tarfile.open(str(self.archive), "w") as archive:
-            archive.add(str(self._root), ".")
+        _pack(self._root, self.archive)
 
     def _linked(self) -> Iterator[Tuple[Path, str]]:
         for target, source in sorted(self.links.items()):
@@ -88,6 +84,34 @@ class Workspace:
             if target.startswith(old):
                 os.unlink(name)
                 os.symlink(new + target[len(old) :], os.fsencode(name))
+
+
+class PtxCache:
+    """What the driver has compiled. It is carried over when each trial has a new container."""
+
+    def __init__(self, home: Path) -> None:
+        self.archive, self.folder = home / "ptx.tar", home / "ptx"
+
+    def restore(self) -> None:
+        self.folder.mkdir(exist_ok=True)
+        if self.archive.exists():
+            _unpack(self.archive, self.folder)
+            self.archive.unlink()
+
+    def pack(self) -> None:
+        _pack(self.folder, self.archive)
+
+
+def _pack(folder: Path, path: Path) -> None:
+    with tarfile.open(str(path), "w") as archive:
+        archive.add(str(folder), ".")
+
+
+def _unpack(path: Path, folder: Path) -> None:
+    with tarfile.open(str(path)) as archive:
+        vars(archive)["extraction_filter"] = lambda member, path: member  # it is our own
+        vars(archive)["chown"] = lambda *arguments, **more: None
+        archive.extractall(str(folder))
 
 
 def _states(folder: Path) -> Iterator[Tuple[str, Tuple[int, ...]]]:

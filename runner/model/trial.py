@@ -26,6 +26,8 @@ class TrialSpec(Record):
     workspace: str | None = None
     """The digest of the project that it runs in. With none, that folder is new and empty."""
     is_setup: bool = False
+    fork_from: str | None = None
+    """The framework that is imported beforehand, if the command allows that."""
     keep: str | None = None
     """A regular expression for lines to keep when a long log is cut."""
 
@@ -41,6 +43,7 @@ class GpuMemory(Record):
 class Observation(Record):
     """What the agent in the stack saw of one process."""
 
+    forked: bool = False
     exit_code: int | None = None
     signal: str | None = None
     timed_out: bool = False

@@ -1,12 +1,14 @@
 """What runs in a stack, and what it may do there."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
 from runner.model.base import Record
 
 DEFAULT_TRIALS = 3
+Isolation = Literal["fork", "process", "container"]
 
 
 class Mount(Record):
@@ -52,4 +54,5 @@ class Workload(Record):
     timeout: float | None = None
     survive: float | None = None
     match: str | None = None
+    isolation: Isolation = "fork"
     sandbox: Sandbox = Sandbox()

@@ -18,6 +18,7 @@ from pydantic import (
 from runner.model.errors import BadInput, suggest
 from runner.model.settings import check_image_name
 from runner.model.units import parse_duration, parse_size
+from runner.model.workload import Isolation
 from runner.stacks import values
 from runner.stacks.yaml_text import Place, tidy_key
 
@@ -156,6 +157,7 @@ class WorkloadEntry(Entry):
     timeout: Duration | None = None
     survive: Duration | None = None
     match: Annotated[str, _from_text(values.pattern)] | None = None
+    isolation: Annotated[Isolation, _from_text(str.lower)] = "fork"
     project: Text | None = None
     setup: Many[Text] = []
     mounts: Annotated[

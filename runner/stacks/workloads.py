@@ -46,6 +46,7 @@ def _workload(entry: WorkloadEntry, folder: Path) -> Workload:
         timeout=entry.timeout,
         survive=entry.survive,
         match=entry.match,
+        isolation=entry.isolation,
         sandbox=Sandbox(
             network=entry.network,
             root=entry.root,

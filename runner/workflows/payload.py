@@ -3,6 +3,7 @@
 import ast
 import copy
 import os
+import re
 import shlex
 import warnings
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ MAX_BYTES = 32_000_000
 DEFAULT_TIMEOUT = 600.0
 _BUILTIN_ALLOWANCE = 300.0  # beyond its `seconds`, for starting CUDA and the last checks
 _WHAT_IT_TESTS = {"builtin", "args", "env", "timeout", "survive", "match"}
+_PLAIN_PYTHON = re.compile(r"python3?( +[\w.,:/=+-]+)+")
 _CODE = (".py", ".sh")
 
 
@@ -60,7 +62,10 @@ class Payload:
             options = parameters.parse(workload.builtin, workload.args, on_gpu)
             timeout = getattr(options, "seconds", 0) + _BUILTIN_ALLOWANCE
         deadline = workload.survive or workload.timeout or timeout
-        return self._spec(argv=argv, deadline=deadline, env=workload.env, keep=workload.match)
+        fork_from = framework if workload.isolation == "fork" else None
+        return self._spec(
+            argv=argv, deadline=deadline, env=workload.env, keep=workload.match, fork_from=fork_from
+        )
 
     def setup_spec(self, deadline: float) -> TrialSpec:
         """The same for every variation."""
@@ -81,6 +86,8 @@ class Payload:
             program, *rest = map(self._send_if_file, workload.command)
             return (*(["python"] if program.endswith(".py") else []), program, *rest, *args)
         text = self._shell_line(workload.command or "")
+        if _PLAIN_PYTHON.fullmatch(text.strip()):  # a shell would only stand in the way of a fork
+            return (*text.split(), *args)
         return ("sh", "-c", f"{text.rstrip()} {shlex.join(args)}".rstrip())
 
     def _shell_line(self, text: str) -> str:

@@ -1,5 +1,6 @@
 """Running the trials of one stack, and storing each as it ends."""
 
+import io
 import platform
 import shlex
 import uuid
@@ -62,10 +63,14 @@ class Bench:
         self._workspace: str | None = None
         self._measured: dict[str, Measured] = {}
         self._forecast: Forecast | None = None
+        self._is_unused = True
+        """No trial has run in the open session."""
+        self._ptx_cache = io.BytesIO()
         store.add_stack(ready.tested)
 
     def close(self) -> None:
         self._open = self._workspace = None
+        self._is_unused = True
         self._closer.close()
 
     @contextmanager
@@ -83,9 +88,10 @@ class Bench:
             raise
 
     def set_up(self, payload: Payload) -> None:
-        """Bring in its project, if it has one and that is not there yet."""
+        """Leave a session that does not fit, and bring in its project if that is not there."""
         sandbox = payload.workload.sandbox
-        if self._open and self._open[0] != sandbox:
+        needs_new = payload.workload.isolation == "container" and not self._is_unused
+        if self._open and (self._open[0] != sandbox or needs_new):
             self.close()
         if payload.snapshot is None or self._workspace == payload.snapshot.digest:
             return
@@ -130,9 +136,7 @@ class Bench:
         workload, stack = payload.workload, self._ready.stack
         measured = self.measure(workload)
         spec = payload.spec(measured.facts.framework, on_gpu=self._gpu is not None)
-        self.set_up(payload)
-        with self._session(workload.sandbox) as session:
-            seen = session.run(spec.model_copy(update={"seed": seed % SEEDS}), on_line)
+        seen = self._observe(payload, spec.model_copy(update={"seed": seed % SEEDS}), on_line)
         outcome, failure = judge(seen, workload, self._device, measured.facts.framework)
         loaded = next((x for x in seen.loaded if x.framework == measured.facts.framework), None)
         problem = self._unfair(measured, loaded, seen, failure)
@@ -168,6 +172,20 @@ class Bench:
             raise problem
         return result
 
+    def _observe(self, payload: Payload, spec: TrialSpec, on_line: OnLine) -> Observation:
+        is_alone = payload.workload.isolation == "container"
+        self.set_up(payload)
+        with self._session(payload.workload.sandbox) as session:
+            if is_alone:
+                session.load(self._ptx_cache, "ptx cache")
+            self._is_unused = False
+            seen = session.run(spec, on_line)
+            if is_alone:
+                self._ptx_cache.seek(0)
+                self._ptx_cache.truncate()
+                session.save(self._ptx_cache, "ptx cache")
+        return seen
+
     def _unfair(
         self, measured: Measured, loaded: Loaded | None, seen: Observation, failure: Failure | None
     ) -> CudamatrixError | None:
@@ -190,7 +208,7 @@ class Bench:
                 "builtin": guest_files() if workload.builtin else None,
                 "survive": workload.survive,
                 "sandbox": workload.sandbox.model_dump(mode="json", exclude={"original"}),
-                "isolation": "process",
+                "isolation": workload.isolation,
                 "gpu": self._gpu and [self._gpu.uuid, self._gpu.driver],
             }
         )

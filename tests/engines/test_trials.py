@@ -210,7 +210,7 @@ def test_seed_holds_under_the_commands_own_python_path(project, stack):
 
 def test_workload_that_loads_another_torch_is_no_result(project, stack):
     code = "import sys; open('torch.py', 'w').write('__version__ = \"0.4\"'); import torch"
-    (cell,) = project.cells(*stack, "--", "python", "-c", code, code=3)
+    (cell,) = project.cells(*stack, "--isolation=process", "--", "python", "-c", code, code=3)
     assert "has torch 1.6.0, but the workload loaded 0.4" in cell["reason"]
 
 
