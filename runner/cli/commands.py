@@ -56,12 +56,13 @@ def _run(call: Call) -> int:
 def _oldest(call: Call) -> int:
     from runner.cli import reporting
     from runner.cli.pasteable import AfterRun
-    from runner.cli.searching import axis_maker
+    from runner.cli.searching import axis_maker, ladder_of
     from runner.views.revival import revival_document, show_revival
     from runner.workflows.answers import keep_run
     from runner.workflows.oldest import find_oldest
 
-    request = _run_request(call, call.selection.ladder(axis_maker(call.selection, call.context)))
+    maker = axis_maker(call.selection, call.context)
+    request = _run_request(call, ladder_of(call.arguments, call.selection, maker))
     call.announce_device()
     found = find_oldest(request, call.context)
     commands = AfterRun(call.arguments, found.run)

@@ -33,6 +33,10 @@ def report(call: Call) -> int:
     outputs = arguments.output or [own.with_name("report.html")]
     check_outputs(outputs)
     others = [store_path(path) if path.is_dir() else path for path in arguments.results or ()]
+    if missing := next((path for path in others if not path.is_file()), None):
+        raise BadInput(
+            f"There is no {missing}. --results takes a copy of .cudamatrix/results.sqlite."
+        )
     _write(outputs, [own] * (own.exists() or not others) + others, arguments.last)
     written = [str(path.absolute()) for path in outputs]
     call.show({"written": written}, lambda out: out.print("\n".join(written), soft_wrap=True))

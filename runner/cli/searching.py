@@ -1,4 +1,4 @@
-"""The `bisect` and `mitigate` commands: from flags to a search."""
+"""From flags to a search, for `bisect`, `mitigate` and `run --oldest`."""
 
 from argparse import Namespace
 from functools import partial
@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 from runner.cli.selection import Selection
 from runner.diagnosis.compatibility import can_start
 from runner.model.errors import BadInput
-from runner.model.stack import StackRequest
+from runner.model.stack import Stack, StackRequest
 from runner.model.units import parse_duration
 from runner.search.change import MOST_TRIALS, RAREST, Goal
 from runner.search.rates import CONFIDENCE
@@ -62,6 +62,27 @@ def axis_of(arguments: Namespace, selection: Selection, maker: AxisMaker) -> Axi
         old, new = (_release(end, base, selection) for end in ends)
         return maker.make(base, Span(wide[0], old, new))
     return maker.make(base.model_copy(update={wide[0]: None}), Span(wide[0], *ends))
+
+
+def ladder_of(arguments: Namespace, selection: Selection, maker: AxisMaker) -> list[Stack]:
+    """The releases for --oldest: from --torch, or from the one that the project pins."""
+    entries, ends = selection.stack_entries(), arguments.torch or ()
+    place = next((n for n, entry in enumerate(entries.content.stacks) if entry.torch), None)
+    if place is None or len(ends) > 2 or arguments.stack or "auto" in ends:
+        raise BadInput(
+            "--oldest searches the releases of torch. Give --torch the first, or the first and "
+            "the last, or leave it out."
+        )
+    requests = entries.requests(place)
+    base, last = requests[0], requests[-1].version if len(ends) == 2 else None
+    if selection.is_the_file(entries):  # of its first stack, only the packages are taken
+        free = dict.fromkeys(("cuda", "cudnn", "python", "name", "note"))
+        base = base.model_copy(
+            update=free | {"version": selection.starting_release(), "expect": {}}
+        )
+    elif not arguments.cuda:
+        base = base.model_copy(update={"cuda": None})  # the one in a pin such as 1.7.1+cu110
+    return maker.ladder(base, (base.version or "").partition("+")[0], last)
 
 
 def _release(end: str, base: StackRequest, selection: Selection) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from runner.cli.flag_entries import flag_of, from_flags
 from runner.cli.parser import STACK_FLAGS, STACK_VALUES
@@ -30,9 +29,6 @@ from runner.stacks.schema import GpuEntry, StackEntry, located, validate
 from runner.stacks.workloads import project_at, read_workloads
 from runner.store.results import RESULTS_FOLDER
 from runner.workflows.context import Context
-
-if TYPE_CHECKING:
-    from runner.stacks.axes import AxisMaker
 
 DEFAULT_MATRIX = Path("matrix.yaml")
 _KINDS = ("torch", "mxnet", "image", "env")
@@ -163,7 +159,7 @@ class Selection:
                 raise BadInput(f"--catalogue takes every build. Remove it, or {flag}.")
             return from_flags({"stacks": list(map(_entry_for, catalogue.builds()))})
         if self.has_files_stacks and (flags or not (self._file and self._file.content.stacks)):
-            flags |= {"torch": pin} if (pin := self._starting_release()) else {}
+            flags |= {"torch": pin} if (pin := self.starting_release()) else {}
         if kinds := [name for name in _KINDS if name in flags]:
             shared = {name: value for name, value in flags.items() if name not in kinds}
             return from_flags({"stacks": [{kind: flags[kind], **shared} for kind in kinds]})
@@ -178,7 +174,7 @@ class Selection:
             )
         return self._file
 
-    def _starting_release(self) -> str | None:
+    def starting_release(self) -> str | None:
         wishes = self._wishes()
         pin = wishes[0].pin_of("torch") if wishes else None
         return pin or ("1.0" if getattr(self._arguments, "oldest", False) else None)
@@ -195,28 +191,6 @@ class Selection:
         sets = {tuple(self._packages.files_of(entry, folder)): 0 for entry in stacks or [None]}
         return [self._packages.read(files) for files in sets if files]
 
-    def ladder(self, maker: "AxisMaker") -> list[Stack]:
-        """The releases for --oldest: from --torch, or from the one that the project pins."""
-        arguments, entries = self._arguments, self.stack_entries()
-        places = (n for n, entry in enumerate(entries.content.stacks) if entry.torch)
-        place, ends = next(places, None), arguments.torch or ()
-        if place is None or len(ends) > 2 or arguments.stack or "auto" in ends:
-            raise BadInput(
-                "--oldest searches the releases of torch. Give --torch the first, or the first "
-                "and the last, or leave it out."
-            )
-        requests = entries.requests(place)
-        base = requests[0]
-        if entries.content is (self._file and self._file.content):
-            free = dict.fromkeys(("cuda", "cudnn", "python", "name", "note"))
-            base = base.model_copy(
-                update=free | {"version": self._starting_release(), "expect": {}}
-            )
-        elif not arguments.cuda:
-            base = base.model_copy(update={"cuda": None})  # the one in a pin such as 1.7.1+cu110
-        last = requests[-1].version if len(ends) == 2 else None
-        return maker.ladder(base, (base.version or "").partition("+")[0], last)
-
     def workloads(self) -> list[Workload]:
         has_own = self._arguments.script or command_of(self._arguments)
         file = None if has_own and not self._arguments.workload else self._file
@@ -229,6 +203,9 @@ class Selection:
 
     def files_workloads(self) -> list[str]:
         return [workload.name for workload in read_workloads(self._file)] if self._file else []
+
+    def is_the_file(self, entries: Entries) -> bool:
+        return self._file is not None and entries.content is self._file.content
 
     @property
     def names_stacks(self) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from runner.cli.call import HOST_LACKS, INTERRUPTED, OK, Call
@@ -11,7 +11,7 @@ from runner.diagnosis.fit import best_first, fit
 from runner.model.errors import BadInput
 from runner.model.events import Event
 from runner.model.known_good import REPOSITORY, KnownGood
-from runner.model.stack import starts_id
+from runner.model.stack import Stack, starts_id
 from runner.store.bundles import is_bundle
 from runner.store.records import read_record, record_paths
 from runner.store.results import read_store, store_path
@@ -62,12 +62,19 @@ def _export(call: Call) -> int:
 
 def _chooser(call: Call) -> Callable[[str], bool]:
     """By id. --stack may also name one that an earlier command made from flags."""
-    wanted, selection = call.arguments.stack, call.selection
-    stacks = selection.stacks(None) if selection.names_stacks else []
-    if wanted:
-        named = {stack.id for stack in stacks if stack.request.name in wanted}
-        return lambda name: name in named or any(starts_id(text, name) for text in wanted)
-    return lambda name: not stacks or name in {stack.id for stack in stacks}
+    if call.arguments.stack:
+        return _named_by(call, call.arguments.stack)
+    ids = {stack.id for stack in _listed(call)}
+    return lambda name: not ids or name in ids
+
+
+def _named_by(call: Call, wanted: Sequence[str]) -> Callable[[str], bool]:
+    named = {stack.id for stack in _listed(call) if stack.request.name in wanted}
+    return lambda name: name in named or any(starts_id(text, name) for text in wanted)
+
+
+def _listed(call: Call) -> list[Stack]:
+    return call.selection.stacks(None) if call.selection.names_stacks else []
 
 
 def _offer(call: Call, is_chosen: Callable[[str], bool], *, may_be_empty: bool = False) -> "Offer":
@@ -78,11 +85,13 @@ def _offer(call: Call, is_chosen: Callable[[str], bool], *, may_be_empty: bool =
     with read_store(store_path(call.context.project)) as store:
         found = dossiers(store)
     offer = Offer(found, is_chosen, _workloads(arguments, call), arguments.allow_cpu)
+    ran = sorted({name for dossier in found for name in dossier.names})
+    cure = f"Run it first, or give --stack one of: {', '.join(ran) or 'none'}."
     if not (offer.latest() or may_be_empty):
-        ran = ", ".join(dict.fromkeys(dossier.stack.id for dossier in found)) or "none"
-        raise BadInput(
-            f"None of those stacks has results here. Run them, or give --stack one of: {ran}."
-        )
+        raise BadInput(f"None of those stacks has results here. {cure}")
+    for text in () if may_be_empty else arguments.stack or ():
+        if not any(map(_named_by(call, [text]), ran)):
+            raise BadInput(f"No stack {text} has results here. {cure}")
     return offer
 
 
@@ -109,13 +118,22 @@ def _known(call: Call) -> list[KnownGood]:
     return known
 
 
+def _failed_here(call: Call) -> dict[str, str]:
+    from runner.workflows.evidence import contradictions, dossiers
+
+    if not (path := store_path(call.context.project)).exists():
+        return {}
+    with read_store(path) as store:
+        return contradictions(dossiers(store))
+
+
 def _list(call: Call) -> int:
     arguments, selection = call.arguments, call.selection
     has_card = arguments.gpu_model or selection.gpu
     card, *more = selection.cards_to_check() if has_card else [None]
     if more:
         raise BadInput("`share list` compares with one GPU. Give --gpu-model once.")
-    ranked = best_first(_known(call), card)
+    ranked = best_first(_known(call), card, _failed_here(call))
     document = {"records": [views.fit_document(*pair) for pair in ranked]}
     call.show(document, lambda out: views.show_records(out, ranked, card))
     return OK
@@ -130,8 +148,9 @@ def _pull(call: Call) -> int:
         if not known:
             raise BadInput("Every record has CPU evidence only. Name one, or give --allow-cpu.")
     call.announce_device()
-    received = receive(arguments.wanted, known, gpu, call.context)
-    pairs = [(each, fit(each.record, gpu.card if gpu else None)) for each in received]
+    failed_here = _failed_here(call)
+    received = receive(arguments.wanted, known, failed_here, gpu, call.context)
+    pairs = [(each, fit(each.record, gpu.card if gpu else None, failed_here)) for each in received]
     document = {"pulled": [views.received_document(*pair) for pair in pairs]}
     call.show(document, lambda out: views.show_received(out, pairs, program()))
     if any(each.smoke.interrupted for each in received):

@@ -1,6 +1,6 @@
 """How far a shared image's evidence speaks for another GPU."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -23,7 +23,10 @@ class Fit:
     likeness: int = 0
 
 
-def fit(record: KnownGood, card: Card | None) -> Fit:
+def fit(record: KnownGood, card: Card | None, failed_here: Mapping[str, str]) -> Fit:
+    """`failed_here` has this folder's own results against an image, by its content."""
+    if record.content in failed_here:
+        return Fit("no", f"The results here speak against it. {failed_here[record.content]}")
     if card is None:
         return Fit("unknown", "This machine has no GPU to compare with.")
     tested = [each.gpu for each in record.evidence if each.gpu]
@@ -71,23 +74,27 @@ def _prediction(record: KnownGood, card: Card) -> Prediction:
     return predict(next((Contents.of(build, stack.cudnn) for build in builds), unlisted), card)
 
 
-def best_first(known: Sequence[KnownGood], card: Card | None) -> list[tuple[KnownGood, Fit]]:
+def best_first(
+    known: Sequence[KnownGood], card: Card | None, failed_here: Mapping[str, str]
+) -> list[tuple[KnownGood, Fit]]:
     def merit(pair: tuple[KnownGood, Fit]) -> tuple[object, ...]:
         record, found = pair
         on_gpu = sum(each.seconds for each in record.evidence if each.gpu)
         order = -get_args(Suits).index(found.suits)
         return order, found.likeness, on_gpu, numbers(record.stack.version or "")
 
-    return sorted(((record, fit(record, card)) for record in known), key=merit, reverse=True)
+    return sorted(
+        ((record, fit(record, card, failed_here)) for record in known), key=merit, reverse=True
+    )
 
 
-def best_for(known: Sequence[KnownGood], card: Card | None, *, is_named: bool = False) -> KnownGood:
-    if not known:
+def best_of(ranked: Sequence[tuple[KnownGood, Fit]]) -> KnownGood:
+    if not ranked:
         raise BadInput("images/ has no records here. Give a record, an image's name or a file.")
-    record, found = best_first(known, card)[0]
-    if found.suits == "no" and not is_named:
+    record, found = ranked[0]
+    if found.suits == "no":
         raise HostProblem(
-            f"No record suits this GPU. The nearest is {record.name}: {found.reason} Name it to "
-            "pull it anyway."
+            f"No record suits this machine. The nearest is {record.name}: {found.reason} Name it "
+            "to pull it anyway."
         )
     return record

@@ -26,6 +26,8 @@ class Installed:
     """Changes when the content does."""
     ours: bool
     """Made by cudamatrix, which may therefore remove it."""
+    content: str | None = None
+    """Of an image: the same under any label."""
 
 
 class Engine(Protocol):

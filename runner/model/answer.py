@@ -21,6 +21,7 @@ class StoredCell(Record):
     measured: StackFacts | None
     workload: str
     workload_digest: str
+    workload_kind: str = ""
     survive: float | None
     reuse_key: str | None
     """Of its trials."""
@@ -49,6 +50,8 @@ class TestedStack(Record):
 
     image: str
     """Docker's ID of it, or a digest of a local stack."""
+    content: str | None = None
+    """Of an image: as in its record."""
     id: str
     engine: str
     lock: Lock | None

@@ -54,10 +54,6 @@ class Evidence(Record):
     workloads: Annotated[tuple[Passes, ...], Field(min_length=1)]
 
     @property
-    def trials(self) -> int:
-        return sum(passes.trials for passes in self.workloads)
-
-    @property
     def seconds(self) -> float:
         return sum(passes.seconds for passes in self.workloads)
 
@@ -94,9 +90,12 @@ class KnownGood(Record):
         return f"{self.repository}@{self.digest}" if self.repository and self.digest else None
 
     def merged(self, other: "KnownGood") -> "KnownGood":
-        """With the evidence of another record of the same content, and its places as well."""
-        fullest = sorted((*other.evidence, *self.evidence), key=lambda each: each.trials)
-        evidence = sorted({e.id: e for e in fullest}.values(), key=lambda e: (e.date, e.id))
+        """With the evidence of another record of the same content, and its places as well.
+
+        Of one machine's the later counts, and this record's if they are of one day.
+        """
+        by_age = sorted((*other.evidence, *self.evidence), key=lambda each: each.date)
+        evidence = sorted({e.id: e for e in by_age}.values(), key=lambda e: (e.date, e.id))
         known = {name: value for name, value in self if value is not None}
         return other.model_copy(update=known | {"stack": other.stack, "evidence": tuple(evidence)})
 

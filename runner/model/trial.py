@@ -82,6 +82,7 @@ class TrialResult(Record):
     host: str = ""
     image: str = ""
     """Docker's ID of what it ran in, or a digest of the local stack."""
+    workload_kind: str = ""
     workload_digest: str = ""
     """Changes with the workload's content and settings, and not with the stack."""
     builtin: str | None = None

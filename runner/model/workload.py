@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from runner.model.base import Record
+from runner.model.base import Record, digest
 
 DEFAULT_TRIALS = 3
 Isolation = Literal["fork", "process", "container"]
@@ -56,3 +56,10 @@ class Workload(Record):
     match: str | None = None
     isolation: Isolation = "fork"
     sandbox: Sandbox = Sandbox()
+
+    @property
+    def kind(self) -> str:
+        """The same across edits. It tells apart commands that share the default name."""
+        return digest([self.name, self.builtin, self.command, self.script and self.script.name])[
+            :12
+        ]

@@ -25,7 +25,7 @@ _SUITS = {
     "tested": ("Tested on this GPU", "green"),
     "likely": ("Should suit this GPU", "green"),
     "unknown": ("Not known to suit this GPU", "yellow"),
-    "no": ("Does not suit this GPU", "red"),
+    "no": ("Does not suit this machine", "red"),
 }
 
 
@@ -87,7 +87,7 @@ def show_records(
         _show_record(console, record)
         for purpose, text in _places(record):
             show_command(console, purpose, text)
-        if card:
+        if card or found.suits == "no":
             _show_fit(console, found)
 
 
@@ -96,7 +96,9 @@ def fit_document(record: KnownGood, found: Fit) -> Json:
 
 
 def _uses(received: "Received") -> dict[str, str]:
-    rest = f'--shm-size 8g -v "$PWD":/work -w /work {received.name} python'
+    name = received.name
+    python = f"--entrypoint python {name}" if received.image.has_entrypoint else f"{name} python"
+    rest = f'--shm-size 8g -v "$PWD":/work -w /work {python}'
     return {
         "run": f"docker run --rm -it --gpus all {rest}",
         "from": f"FROM {received.name}",
@@ -135,5 +137,5 @@ def _show_one_received(console: Console, received: "Received", found: Fit, progr
 def received_document(received: "Received", found: Fit) -> Json:
     (cell,) = received.smoke.cells
     smoke = {"status": cell.status, "reason": cell.reason, "device": received.smoke.device}
-    here = {"image": received.name, "image_id": received.image_id, "smoke": smoke}
+    here = {"image": received.name, "image_id": received.image.id, "smoke": smoke}
     return fit_document(received.record, found) | here | _uses(received)

@@ -22,6 +22,7 @@ def keep_run(run: Run, replay: Callable[[Cell, int], str], context: Context) -> 
             name=cell.stack.request.name,
             measured=cell.measured,
             workload=cell.workload.name,
+            workload_kind=cell.workload.kind,
             workload_digest=run.workload_digests[cell.workload.name],
             survive=cell.workload.survive,
             reuse_key=cell.reuse_key,

@@ -2,11 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from runner.diagnosis.causes import cause_of_line
 from runner.model.answer import TestedStack
 from runner.model.base import digest
+from runner.model.failure import Failure
 from runner.model.known_good import Evidence, GpuModel, KnownGood, Passes, SharedStack
 from runner.model.trial import TrialResult
 from runner.model.units import count
@@ -14,6 +16,7 @@ from runner.search.rates import rate_ruled_out
 from runner.store.results import ResultStore
 
 _COUNTED = ("pass", "fail", "unrelated")
+_MAY_BE_THE_WORKLOADS = ("python_error", "timeout", "out_of_memory", "device_assert", "shm")
 
 
 @dataclass
@@ -29,16 +32,32 @@ class Dossier:
         return {trial.stack.id for trial in self.trials}
 
     def current(self, workloads: Collection[str] | None) -> list[TrialResult]:
-        """Each seed once. Of the user's own workload only the last version counts, since an
-        earlier one may have had a mistake; of a built-in one, every trial does."""
-        last = {trial.workload: trial.workload_digest for trial in self.trials}
+        """Each seed once, of the last version of each of the user's own workloads.
+
+        An earlier version may have had a mistake, but a fault of the GPU is never set aside.
+        """
+        last = {trial.workload_kind: trial.workload_digest for trial in self.trials}
         kept: dict[object, TrialResult] = {}
         for trial in self.trials:
-            is_current = trial.builtin or trial.workload_digest == last[trial.workload]
-            if is_current and (workloads is None or trial.workload in workloads):
-                key = _place(trial), trial.workload_digest, trial.seed
+            is_current = trial.builtin or trial.workload_digest == last[trial.workload_kind]
+            is_wanted = workloads is None or trial.workload in workloads
+            if is_wanted and (is_current or _is_of_the_gpu(trial.failure)):
+                key = _place(trial), trial.workload_kind, trial.builtin, trial.seed
                 kept[key] = trial if trial.failure else kept.get(key, trial)
         return list(kept.values())
+
+    def why_not_good(self, workloads: Collection[str] | None = None) -> str | None:
+        failed = [(t.workload, t.failure) for t in self.current(workloads) if t.failure]
+        if not failed:
+            return None
+        (name, failure), same = failed[0], sum(other == failed[0][0] for other, _ in failed)
+        return f"It failed {name} in {count(same, 'trial')}, with {failure.signature.rstrip('.')}."
+
+
+def _is_of_the_gpu(failure: Failure | None) -> bool:
+    if failure is None or failure.cause in _MAY_BE_THE_WORKLOADS:
+        return False
+    return failure.cause != "unknown" or cause_of_line(failure.line) is not None
 
 
 def dossiers(store: ResultStore) -> list[Dossier]:
@@ -57,25 +76,31 @@ def pooled(alike: Sequence[Dossier]) -> Dossier:
     return Dossier(next((d.stack for d in alike if d.stack.lock), alike[0].stack), trials)
 
 
+def contradictions(found: Sequence[Dossier]) -> dict[str, str]:
+    """By content: why an image is not good here, whatever its record says."""
+    contents = {dossier.stack.content for dossier in found}
+    pools = {c: pooled([d for d in found if d.stack.content == c]) for c in contents if c}
+    return {content: why for content, pool in pools.items() if (why := pool.why_not_good())}
+
+
 class NotKnownGood(Exception):
     """Its text says why, and the cure."""
 
 
 def vouch(dossier: Dossier, content: str, workloads: Collection[str] | None) -> KnownGood:
+    if reason := dossier.why_not_good(workloads):
+        raise NotKnownGood(reason)
     trials = dossier.current(workloads)
-    if failed := [trial for trial in trials if trial.failure]:
-        first = failed[0]
-        assert first.failure
-        same = sum(trial.workload == first.workload for trial in failed)
-        raise NotKnownGood(
-            f"It failed {first.workload} in {count(same, 'trial')}, with {first.failure.signature}."
-        )
     places: dict[object, list[TrialResult]] = defaultdict(list)
     for trial in trials:
-        if not (trial.gpu and trial.observation.used_gpu is False):
+        if trial.observation.used_gpu or not trial.gpu:
             places[_place(trial)].append(trial)
     if not places:
-        why = "No pass of it used the GPU" if trials else "It has no trials of those workloads"
+        why = (
+            "No pass of it was seen to use the GPU"
+            if trials
+            else "It has no trials of those workloads"
+        )
         raise NotKnownGood(f"{why}. Run it again.")
     firsts = {_place(trial): trial.id for trial in reversed(dossier.trials)}
     return KnownGood(
@@ -93,21 +118,21 @@ def _place(trial: TrialResult) -> object:
 def _evidence(first_trial: str, trials: Sequence[TrialResult]) -> Evidence:
     gpu, kinds = trials[0].gpu, defaultdict(list)
     for trial in trials:
-        kinds[trial.workload, trial.builtin].append(trial)
+        kinds[trial.workload_kind, trial.builtin].append(trial)
     return Evidence(
         id=digest(first_trial)[:12],
         device=trials[0].device,
         gpu=GpuModel(**gpu.model_dump(include=set(GpuModel.model_fields))) if gpu else None,
         date=max(trial.finished for trial in trials).date(),
-        workloads=tuple(_passes(*kind, own) for kind, own in kinds.items()),
+        workloads=tuple(map(_passes, kinds.values())),
     )
 
 
-def _passes(workload: str, builtin: str | None, trials: Iterable[TrialResult]) -> Passes:
+def _passes(trials: Sequence[TrialResult]) -> Passes:
     seconds = [trial.observation.duration for trial in trials]
     return Passes(
-        workload=workload,
-        builtin=builtin,
+        workload=trials[0].workload,
+        builtin=trials[0].builtin,
         trials=len(seconds),
         seconds=round(sum(seconds), 1),
         rate_ruled_out=math.ceil(rate_ruled_out(len(seconds)) * 10_000) / 10_000,

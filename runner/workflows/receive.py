@@ -1,11 +1,11 @@
 """Get a shared image, make sure that it is the one that passed, and try it here."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.diagnosis.fit import best_for
+from runner.diagnosis.fit import best_first, best_of
 from runner.engines.docker.exchange import Exchange, Image
 from runner.model.errors import BadInput, HostProblem, suggest
 from runner.model.events import Event, Progress
@@ -30,7 +30,7 @@ class Received:
     record: KnownGood
     name: str
     """What Docker knows it by."""
-    image_id: str
+    image: Image
     smoke: Run
 
     @property
@@ -41,21 +41,26 @@ class Received:
 
 
 def receive(
-    wanted: str | None, known: Sequence[KnownGood], gpu: Gpu | None, context: Context
+    wanted: str | None,
+    known: Sequence[KnownGood],
+    failed_here: Mapping[str, str],
+    gpu: Gpu | None,
+    context: Context,
 ) -> list[Received]:
     """`wanted` is a record's file or name, a file of images, or an image's name."""
     getter = _Getter(known, context)
+    ranked = best_first(known, gpu.card if gpu else None, failed_here)
     if wanted is None:
-        got = [getter.by_record(best_for(known, gpu.card if gpu else None))]
+        got = [getter.by_record(best_of(ranked))]
     elif Path(wanted).is_file():
         path = Path(wanted)
         is_record = path.suffix == ".json"
         got = [getter.by_record(records.read_record(path))] if is_record else getter.by_file(path)
-    elif named := [record for record in known if starts_id(wanted, record.name)]:
-        got = [getter.by_record(best_for(named, gpu.card if gpu else None, is_named=True))]
+    elif named := [record for record, _ in ranked if starts_id(wanted, record.name)]:
+        got = [getter.by_record(named[0])]
     else:
         got = [getter.by_name(wanted)]
-    return [Received(r, name, image.id, _smoke(r, name, gpu, context)) for r, name, image in got]
+    return [Received(r, name, image, _smoke(r, name, gpu, context)) for r, name, image in got]
 
 
 class _Getter:

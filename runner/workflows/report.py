@@ -9,7 +9,7 @@ from pathlib import Path
 from runner.model.answer import ANY_SEED, Answer, StoredCell, TestedStack
 from runner.model.errors import BadInput
 from runner.model.gpu import Gpu
-from runner.model.stack import Stack, StackRequest
+from runner.model.stack import Stack, StackFacts, StackRequest
 from runner.model.trial import GpuMemory, TrialResult, TrialSummary
 from runner.model.workload import Workload
 from runner.store.results import ResultStore, read_store
@@ -61,7 +61,7 @@ class Report:
     """Bisects before mitigations, and the newest first."""
     tested: dict[str, TestedStack] = field(default_factory=dict)
     outdated: int = 0
-    """Cells that are left out, since their workload has changed."""
+    """Cells that are left out, since their workload or their stack has changed."""
 
     @property
     def entries(self) -> Iterator[tuple[Host, Entry]]:
@@ -103,26 +103,48 @@ def _subject(answer: Answer) -> str:
 def _add_cells(
     report: Report, ordered: Sequence[tuple[Answer, ResultStore]], only_last: bool
 ) -> None:
-    versions: dict[str, str] = {}
+    # By host: each workload's last version, and what each stack last held.
+    versions: dict[object, str] = {}
+    contents: dict[object, StackFacts] = {}
     latest: dict[object, tuple[Answer, ResultStore, StoredCell]] = {}
     for answer, store in ordered:
         for stored in answer.cells:
-            key = _host_key(answer), stored.stack.id, stored.workload
-            is_blank = stored.stopped_as == "skipped" and not (
-                stored.reuse_key or stored.is_stalled
-            )
-            if not (is_blank and key in latest):
-                versions[stored.workload] = stored.workload_digest
-                latest[key] = answer, store, stored
+            where = _host_key(answer)
+            has_result = stored.reuse_key or stored.is_stalled or stored.stopped_as != "skipped"
+            if has_result or (where, stored.stack.id, stored.workload_kind) not in latest:
+                latest[where, stored.stack.id, stored.workload_kind] = answer, store, stored
+            if has_result:
+                versions[where, stored.workload_kind] = stored.workload_digest
+            if stored.measured:
+                contents[where, stored.stack.id] = stored.measured
     hosts: dict[object, Host] = {}
+    kinds: dict[str, list[str]] = {}
     for answer, store, stored in latest.values():
-        if stored.workload_digest != versions[stored.workload]:
+        where, digest = _host_key(answer), stored.workload_digest
+        is_edited = versions.get((where, stored.workload_kind), digest) != digest
+        if is_edited or _has_changed(stored.measured, contents.get((where, stored.stack.id))):
             report.outdated += 1
             continue
-        host = hosts.setdefault(_host_key(answer), Host(answer.host, answer.gpu, answer.engine))
-        entry = _entry(stored, store, answer.id if only_last else None)
-        host.entries[stored.stack.id, stored.workload] = entry
+        name = _distinct_name(stored, kinds.setdefault(stored.workload, []))
+        entry = _entry(
+            stored.model_copy(update={"workload": name}), store, answer.id if only_last else None
+        )
+        host = hosts.setdefault(where, Host(answer.host, answer.gpu, answer.engine))
+        host.entries[stored.stack.id, name] = entry
     report.hosts = sorted(hosts.values(), key=lambda host: host.gpu is None)
+
+
+def _has_changed(then: StackFacts | None, now: StackFacts | None) -> bool:
+    """An `env` or an `image` may hold another torch than it did."""
+    return bool(then and now and (then.version, then.cuda) != (now.version, now.cuda))
+
+
+def _distinct_name(stored: StoredCell, kinds_so_named: list[str]) -> str:
+    """Every command after `--` is called `command`."""
+    if stored.workload_kind not in kinds_so_named:
+        kinds_so_named.append(stored.workload_kind)
+    place = kinds_so_named.index(stored.workload_kind)
+    return f"{stored.workload} ({place + 1})" if place else stored.workload
 
 
 def _entry(stored: StoredCell, store: ResultStore, run_id: str | None) -> Entry:

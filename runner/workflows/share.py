@@ -128,41 +128,58 @@ def _parcels(offer: Offer, exchange: Exchange, sharing: Sharing, context: Contex
             "It ran only in the local engine, so no image has passed. Run it with --engine docker, "
             "or use `share export`."
         )
-    built = [
-        (exchange.find(d.stack.image), d) for d in offer.dossiers if d.stack.engine == "docker"
-    ]
     by_content = {}
     for name, last in in_docker.items():
-        if image := next(image for image, dossier in built if dossier is last):
+        if image := exchange.find(last.stack.image):
             by_content[image.content] = image
         else:
             sharing.refused[name] = "The image that ran has been removed. Run it again."
     parcels = []
-    for content, image in by_content.items():
-        dossier = pooled([each for other, each in built if other and other.content == content])
+    for image in by_content.values():
+        alike = (
+            d
+            for d in offer.dossiers
+            if image.id == d.stack.image or image.content == d.stack.content
+        )
+        dossier = pooled(list(alike))
         try:
-            record = _with_all_evidence(
-                vouch(dossier, image.content, offer.workloads), image, context
-            )
-            _check(record, image, offer, exchange, context)
+            parcels.append(_parcel(dossier, image, offer, exchange, context))
         except NotKnownGood as reason:
             sharing.refused[dossier.stack.id] = str(reason)
-            continue
-        label = json.dumps(record.without_places().document())
-        parcels.append(_Parcel(record, exchange.labelled(image, {EVIDENCE_LABEL: label})))
     return parcels
 
 
+def _parcel(
+    dossier: Dossier, image: Image, offer: Offer, exchange: Exchange, context: Context
+) -> _Parcel:
+    record = _with_all_evidence(vouch(dossier, image.content, offer.workloads), image, context)
+    for twin in (d for d in offer.dossiers if d.stack.engine == "local"):
+        if (
+            record.lock
+            and twin.stack.lock == record.lock
+            and (why := twin.why_not_good(offer.workloads))
+        ):
+            raise NotKnownGood(f"{why} That was in the local engine, with the same packages.")
+    _check(record, image, offer, exchange, context)
+    if earlier := dict.fromkeys(trial.workload for trial in dossier.trials if trial.failure):
+        text = f"Not counted: failures of {', '.join(earlier)}, which is edited or not chosen."
+        context.emit(Event("warning", text, record.stack.id))
+    label = json.dumps(record.without_places().document())
+    if (labelled := exchange.labelled(image, {EVIDENCE_LABEL: label})) is None:
+        raise NotKnownGood("Adding the evidence would change the image. Build it without ONBUILD.")
+    return _Parcel(record, labelled)
+
+
 def _with_all_evidence(record: KnownGood, image: Image, context: Context) -> KnownGood:
-    """That which came with the image, and that in images/."""
-    with suppress(BadInput, KeyError):
-        carried = records.parse_record(image.labels[EVIDENCE_LABEL], "The image's label")
-        # An image that is built on a shared one inherits its label, and none of its evidence.
-        record = record.merged(carried) if carried.content == record.content else record
+    """That in images/, and that which came with the image."""
     for path in records.record_paths(context.project):
         if path.stem.endswith(record.content[:8]):
             earlier = records.read_record(path)
             record = record.merged(earlier) if earlier.content == record.content else record
+    with suppress(BadInput, KeyError):
+        carried = records.parse_record(image.labels[EVIDENCE_LABEL], "The image's label")
+        # An image that is built on a shared one inherits its label, and none of its evidence.
+        record = record.merged(carried) if carried.content == record.content else record
     return record
 
 

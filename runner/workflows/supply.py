@@ -32,6 +32,7 @@ class Ready:
     def tested(self) -> TestedStack:
         return TestedStack(
             image=self.installed.identity,
+            content=self.installed.content,
             id=self.stack.id,
             engine=self.engine.name,
             lock=self.lock,

@@ -146,7 +146,7 @@ class Bench:
             problem = WorkloadLacks(lacked) if lacked else problem
         if failure and (predicted := self.forecast(workload)):
             failure = explained(failure, seen, predicted.prediction)
-        is_plain = workload.builtin and not workload.env
+        is_plain = workload.builtin and not (workload.env or workload.survive)
         result = TrialResult(
             id=str(uuid.uuid4()),
             run_id=self._run_id,
@@ -163,6 +163,7 @@ class Bench:
             observation=seen,
             host=platform.node(),
             image=self._ready.installed.identity,
+            workload_kind=workload.kind,
             workload_digest=payload.digest,
             builtin=shlex.join([str(workload.builtin), *workload.args]) if is_plain else None,
             workaround=payload.workaround,

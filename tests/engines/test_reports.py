@@ -132,6 +132,12 @@ def test_trials_add_up_until_the_workload_changes(project, torch_env):
     project.write("a.py", "1 / 0")
     project(*run)
     assert cell() == "FAIL 2/2"
+    for command in ("python -c 'raise ValueError(\"/home/me/x.bin\")'", "true"):
+        project("run", "--env", torch_env, "--trials", 1, "--", command)
+    project("report", "--output", "r.md")
+    text = (project.folder / "r.md").read_text()
+    assert "`ValueError: .../x.bin`" in text
+    assert "Not reproduced: `command (2)`" in text
     assert "names no format" in project(*run, "--report", "r.pdf", code=2).stderr
 
 

@@ -141,6 +141,20 @@ def test_failure_is_not_washed_out_by_later_passes_or_a_workaround(project, imag
     assert "It failed a" in why_refused("--workload", "command")
 
 
+def test_fault_of_the_gpu_outlives_an_edit_and_the_name_that_it_ran_under(project, client, image):
+    project("run", "--image", image, "--trials", 1, "--", "true")
+    (shared,) = project.json("share save", "x.tar", "--allow-cpu")["shared"]
+    for text in ("raise RuntimeError('CUDA error: unspecified launch failure')", ""):
+        project.write("a.py", text)
+        project("run", "--image", shared["image_id"], "--trials", 1, "--script", "a.py")
+    client.images.remove(shared["image_id"], noprune=True)
+    again = project.json("share save", "x.tar", "--allow-cpu", "--image", image, code=3)
+    assert "It failed a in 1 trial" in again["refused"][0]["reason"]
+    assert project.json("share list")["records"][0]["suits"] == "no"
+    assert "speak against it" in project("share", "pull", code=3).stderr
+    (project.folder / "x.tar").unlink()
+
+
 def test_login_in_the_images_settings_is_not_shared(project, client, base, tmp_path):
     image = build(
         client, f"FROM {base}\nENV INDEX=https://me:{SECRET}@index.example", base + "-env"

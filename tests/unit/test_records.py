@@ -51,8 +51,7 @@ def test_list_puts_what_suits_first(shelf, card, expected):
 def test_one_machines_evidence_is_replaced_and_anothers_added():
     first = record("1.4.0", "10.1", evidence("a", None), evidence("b", TITAN))
     merged = record("1.4.0", "10.1", evidence("b", TITAN, 30), evidence("c", A100)).merged(first)
-    assert [(each.id, each.trials) for each in merged.evidence] == [("a", 3), ("b", 30), ("c", 3)]
-    assert first.merged(merged).evidence == merged.evidence
+    assert {e.id: e.workloads[0].trials for e in merged.evidence} == {"a": 3, "b": 30, "c": 3}
 
 
 @pytest.mark.parametrize(

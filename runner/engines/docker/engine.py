@@ -11,7 +11,7 @@ from runner.engines.base import BuildLog, Installed
 from runner.engines.docker import client, container, terminal
 from runner.engines.docker.container import ContainerSpec, StartFailed
 from runner.engines.docker.gpu_ways import NO_GPU, GpuWay, ways_to_try
-from runner.engines.docker.images import Images
+from runner.engines.docker.images import Images, content_of
 from runner.engines.session import BOOTSTRAP, AgentLost, Session, device_environment
 from runner.guest.install import DRIVER_STUB
 from runner.guest.trial import IN_CONTAINER
@@ -66,7 +66,11 @@ class DockerEngine:
         base = self._images.inspect(self._base_of(recipe))
         tag = base and self._images.tag_of(recipe, base["Id"])
         image = tag and self._images.inspect(tag)
-        return Installed(tag, image["Id"], ours=True) if tag and image else None
+        return (
+            Installed(tag, image["Id"], ours=True, content=content_of(image))
+            if tag and image
+            else None
+        )
 
     def install(self, recipe: Recipe, progress: Progress) -> Installed:
         base = self._base_of(recipe)
@@ -83,7 +87,7 @@ class DockerEngine:
     def adopt(self, stack: Stack, progress: Progress) -> Installed:
         assert stack.request.image
         image = self._images.fetch(stack.request.image, progress)
-        return Installed(stack.request.image, image["Id"], ours=False)
+        return Installed(stack.request.image, image["Id"], ours=False, content=content_of(image))
 
     def can_adopt_at_once(self, stack: Stack) -> bool:
         return bool(stack.request.image and self._images.inspect(stack.request.image))

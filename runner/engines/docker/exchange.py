@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from docker.auth import resolve_repository_name
 
 from runner.engines.docker import client
-from runner.engines.docker.images import Images, Json, error_in
-from runner.model.base import digest
+from runner.engines.docker.images import Images, Json, content_of, error_in
 from runner.model.errors import HostProblem
 from runner.model.events import Progress
 from runner.model.units import format_size
 
-_SETTINGS = ("Env", "Entrypoint", "Cmd", "User", "WorkingDir")
 _REFUSED = re.compile(r"(?i)unauthorized|denied|authentication|no basic auth|credential")
 _ABSENT = re.compile(r"(?i)manifest unknown|not found")
 
@@ -24,10 +22,8 @@ _ABSENT = re.compile(r"(?i)manifest unknown|not found")
 class Image:
     id: str
     content: str
-    """A digest of what runs: its layers and settings, and not its labels or history."""
     labels: Mapping[str, str]
-    digests: Sequence[str]
-    """Each as REPOSITORY@DIGEST."""
+    has_entrypoint: bool
 
 
 class Exchange:
@@ -39,10 +35,8 @@ class Exchange:
         if (found := self._images.inspect(name)) is None:
             return None
         config = found.get("Config") or {}
-        content = digest(
-            [found["RootFS"].get("Layers"), [config.get(k) or None for k in _SETTINGS]]
-        )
-        return Image(found["Id"], content, config.get("Labels") or {}, found["RepoDigests"] or ())
+        labels = config.get("Labels") or {}
+        return Image(found["Id"], content_of(found), labels, bool(config.get("Entrypoint")))
 
     def settings_and_history(self, image: Image) -> str:
         """All that anyone can read of it without unpacking it."""
@@ -50,8 +44,8 @@ class Exchange:
             steps = [step["CreatedBy"] or "" for step in self._api.history(image.id)]
             return "\n".join([*(self._api.inspect_image(image.id)["Config"]["Env"] or ()), *steps])
 
-    def labelled(self, image: Image, labels: Mapping[str, str]) -> Image:
-        """The same content with these labels."""
+    def labelled(self, image: Image, labels: Mapping[str, str]) -> Image | None:
+        """The same content with these labels; None if a build on it changes it, as ONBUILD does."""
         if labels.items() <= image.labels.items():
             return image
         dockerfile, built = io.BytesIO(f"FROM {image.id}".encode()), None
@@ -61,9 +55,7 @@ class Exchange:
                     raise HostProblem(f"Docker could not label the image: {problem}.")
                 built = message.get("aux", {}).get("ID") or built
         found = self.find(built) if built else None
-        if found is None or found.content != image.content:
-            raise HostProblem("Labelling would change the image, as ONBUILD does. Share another.")
-        return found
+        return found if found and found.content == image.content else None
 
     def tag(self, image: Image, repository: str, tag: str) -> None:
         with client.explained("tag the image"):

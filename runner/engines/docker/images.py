@@ -18,6 +18,9 @@ from runner.model.units import format_size
 from runner.recipes.recipe import RECIPE_LABEL, STACK_LABEL, Recipe
 
 REPOSITORY = "cudamatrix"
+_SETTINGS = ("Env", "Entrypoint", "Cmd", "User", "WorkingDir")
+# Every build writes this into an image that has none.
+_DEFAULT_PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _BUILDER_NOISE = re.compile(
     r"\s*(--->|Step \d+/\d+ :|Removing intermediate|Successfully (built|tagged))"
 )
@@ -101,6 +104,13 @@ class Images:
             labelled = self._api.images(filters={"label": RECIPE_LABEL})
         names = [name for image in labelled for name in _our_names(image)]
         return [f"image {name}" for name in sorted(names) if self.remove(name)]
+
+
+def content_of(image: Json) -> str:
+    """A digest of what runs: its layers and settings, and not its labels or history."""
+    config = dict(image.get("Config") or {})
+    config["Env"] = [entry for entry in config.get("Env") or () if entry != _DEFAULT_PATH]
+    return digest([image["RootFS"].get("Layers"), [config.get(key) or None for key in _SETTINGS]])
 
 
 def _our_names(image: Json) -> Iterator[str]:

@@ -25,14 +25,14 @@ def workloads_of(report: Report) -> list[str]:
 
 def rows_of(report: Report) -> list[Row]:
     stacks = {entry.cell.stack.id: entry.cell.stack for _, entry in report.entries}
-    measured = {
-        e.cell.stack.id: describe(e.cell.measured) for _, e in report.entries if e.cell.measured
-    }
+    measured: dict[str, list[str]] = {name: [] for name in stacks}
+    for cell in (entry.cell for _, entry in report.entries):
+        measured[cell.stack.id] += [describe(cell.measured)] if cell.measured else []
     columns = [(name, host) for name in workloads_of(report) for host in report.hosts]
     return [
         Row(
             stack,
-            measured.get(stack.id, ""),
+            " or ".join(dict.fromkeys(measured[stack.id])),
             [(host, host.entries.get((stack.id, name))) for name, host in columns],
         )
         for stack in sorted(stacks.values(), key=_age)

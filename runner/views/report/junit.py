@@ -36,6 +36,8 @@ def render(report: Report) -> str:
             element.set(count, str(len(element.findall(f".//{tag}"))))
         seconds = sum(float(case.attrib["time"]) for case in element.iter("testcase"))
         element.set("time", f"{seconds:.3f}")
+    if report.outdated:
+        root.insert(0, ElementTree.Comment(f" Outdated cells left out: {report.outdated} "))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 

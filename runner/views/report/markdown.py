@@ -1,4 +1,4 @@
-"""Markdown to paste into an issue. It names no host, and holds no log and no command."""
+"""Markdown to paste into an issue. It names no host or folder, and holds no log or command."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,6 +12,7 @@ from runner.views.report.summary import Quoted, Sentence
 from runner.views.run_table import cell_words
 from runner.workflows.report import Report
 
+_FOLDERS = re.compile(r"(?<![\w<:/])/([^\s/'\"()<>]+/)+")
 _MOST_RECIPES = 3  # an issue on GitHub takes 65,536 characters
 
 
@@ -25,6 +26,7 @@ def _text(sentence: Sentence) -> str:
         text = without_secrets(summary.plain(part)).replace("\n", " ")
         if not isinstance(part, Quoted):
             return re.sub(r"[\\`*_\[\]<>&~$@#]", r"\\\g<0>", text)
+        text = _FOLDERS.sub(".../", text)
         ticks = _fence(text, 1)
         return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
 

@@ -9,6 +9,7 @@ from runner.views.bisect_story import component_name
 from runner.views.mitigation import rate_text
 from runner.views.report import grid, plot, summary
 from runner.views.run_table import cell_words
+from runner.views.tables import describe
 from runner.workflows.expectations import expected, news
 from runner.workflows.report import Report
 
@@ -26,7 +27,16 @@ def render(report: Report) -> str:
         finalize=lambda value: value if isinstance(value, Markup) else summary.plain(value),
     )
     environment.tests["quoted"] = lambda part: isinstance(part, summary.Quoted)
-    helpers = (count, format_duration, rate_text, cell_words, component_name, expected, news)
+    helpers = (
+        count,
+        describe,
+        format_duration,
+        rate_text,
+        cell_words,
+        component_name,
+        expected,
+        news,
+    )
     return environment.get_template("page.html.j2").render(
         report=report,
         runs={id(host): host.run for host in report.hosts},

@@ -21,6 +21,7 @@ from runner.views.run_story import evidence
 from runner.views.run_table import percent_above
 from runner.views.tables import describe
 from runner.workflows.cells import Cell, Run
+from runner.workflows.expectations import news
 from runner.workflows.report import Report
 
 _MOST_NAMED, _MOST_FAULTS = 3, 5
@@ -55,18 +56,23 @@ def device(gpu: Gpu | None) -> str:
 def findings(report: Report) -> list[Finding]:
     found = [each for answer in report.searches for each in of_search(answer)]
     found += [each for host in report.hosts for each in _of_run(host.run)]
+    if report.outdated:
+        head = f"{count(report.outdated, 'earlier cell')} left out"
+        found.append(Finding("open", [head], [["The workload or the stack has changed since."]]))
     return sorted(found, key=lambda finding: finding.tone == "open")
 
 
 def of_search(answer: Answer) -> list[Finding]:
     tell = _of_bisect if answer.kind == "bisect" else _of_mitigation
-    return list(tell(answer.document, f"On {device(answer.gpu)}."))
+    return list(
+        tell(answer.document, f"On {device(answer.gpu)}, at {answer.finished:%Y-%m-%d %H:%M} UTC.")
+    )
 
 
 def _of_run(run: Run) -> Iterator[Finding]:
     where, ran = f"On {device(run.gpu)}.", [cell for cell in run.cells if cell.trials]
     failing = dict.fromkeys(cell.workload.name for cell in ran if cell.failures)
-    faults = _by_fault(ran)
+    faults = _by_fault(ran, run)
     for failed in faults[:_MOST_FAULTS]:
         yield _of_fault(failed, run, where)
     if others := faults[_MOST_FAULTS:]:
@@ -106,8 +112,8 @@ def _of_run(run: Run) -> Iterator[Finding]:
         )
 
 
-def _by_fault(cells: Sequence[Cell]) -> list[list[tuple[Cell, Failure]]]:
-    """Those of the GPU first, and then the most widespread."""
+def _by_fault(cells: Sequence[Cell], run: Run) -> list[list[tuple[Cell, Failure]]]:
+    """News first, then those of the GPU, and then the most widespread."""
     found = [
         (cell, trial.failure)
         for cell in cells
@@ -117,7 +123,11 @@ def _by_fault(cells: Sequence[Cell]) -> list[list[tuple[Cell, Failure]]]:
     faults: dict[str | None, list[tuple[Cell, Failure]]] = {}
     for pair, (name,) in zip(found, name_faults([[f] for _, f in found]), strict=True):
         faults.setdefault(name, []).append(pair)
-    return sorted(faults.values(), key=lambda failed: (rank(failed[0][1]), -len(failed)))
+
+    def importance(failed: Sequence[tuple[Cell, Failure]]) -> tuple[bool, int, int]:
+        return not any(news(cell, run) for cell, _ in failed), rank(failed[0][1]), -len(failed)
+
+    return sorted(faults.values(), key=importance)
 
 
 def _of_fault(failed: Sequence[tuple[Cell, Failure]], run: Run, where: str) -> Finding:
