@@ -77,6 +77,7 @@ def find_oldest(request: RunRequest, context: Context) -> Revival:
                 Event("notice", "None runs it. Now on the CPU, for the last that it takes.")
             )
             found.code_wall = _code_wall(found, runner)
+    found.run.cells.sort(key=lambda cell: found.ladder.index(cell.stack))
     return found
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import shutil
 import ssl
 import subprocess
@@ -60,13 +61,16 @@ def containers_of(client, image):
 
 
 def meanwhile(client, image, act):
-    """Do something to the run's container once a trial that sleeps is running in it."""
+    """Do something to the run's container once its trial runs `sleep`.
+
+    A forked trial does not show its own command line.
+    """
 
     def watch():
         for _ in range(600):
             for container in containers_of(client, image):
                 with suppress(APIError):
-                    if "time.sleep" in str(container.top()):
+                    if re.search(r"sleep \d", str(container.top())):
                         return act(container)
             time.sleep(0.05)
         return None
@@ -77,7 +81,7 @@ def meanwhile(client, image, act):
 def test_kernels_oom_kill_is_told_from_a_crash(project, client, torch_image):
     need(client.info().get("SwapLimit"), "needs a Docker daemon that can limit memory")
     meanwhile(client, torch_image, lambda c: c.update(mem_limit="200m", memswap_limit="200m"))
-    code = "import time; time.sleep(4); [b'x' * 10**7 + bytes(n) for n in range(60)]"
+    code = "import os; os.system('sleep 4'); [b'x' * 10**7 + bytes(n) for n in range(60)]"
     (cell,) = project.cells("--image", torch_image, "--trials", 1, "--", "python", "-c", code)
     assert (cell["status"], cell["cause"]) == ("fail", "out_of_memory")
     assert "host" in cell["error"]
@@ -85,7 +89,7 @@ def test_kernels_oom_kill_is_told_from_a_crash(project, client, torch_image):
 
 def test_container_killed_from_outside_is_no_failing_stack(project, client, torch_image):
     meanwhile(client, torch_image, lambda container: container.kill())
-    sleeper = ["python", "-c", "import time; time.sleep(600)"]
+    sleeper = ["python", "-c", "import os; os.system('sleep 600')"]
     project.matrix(
         workloads=[{"name": "killed", "command": sleeper}, {"name": "next", "command": "true"}]
     )
