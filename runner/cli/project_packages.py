@@ -21,6 +21,7 @@ from runner.stacks.text_files import shown
 class ProjectPackages:
     def __init__(self, projects: Sequence[Path], sources: Sources, emit: Emit) -> None:
         self._projects, self._sources, self._emit = projects, sources, emit
+        self._read: dict[tuple[Path, ...], Wishes] = {}
 
     def given_to(self, entries: Entries) -> Entries:
         wishes = {}
@@ -53,9 +54,11 @@ class ProjectPackages:
         raise BadInput(f"There is no file {places[0]}.")
 
     def read(self, files: Sequence[Path]) -> Wishes:
-        wishes = read_wishes(files, next(iter(self._projects), None))
-        self._sources.include(wishes.sources)
-        return wishes
+        """Once, however many stacks have these files."""
+        if (key := tuple(files)) not in self._read:
+            self._read[key] = read_wishes(files, next(iter(self._projects), None))
+            self._sources.include(self._read[key].sources)
+        return self._read[key]
 
     def _tell(self, files: Sequence[Path], wishes: Wishes, entry: StackEntry) -> None:
         lines = [f"Packages: from {', '.join(map(shown, files))}."]

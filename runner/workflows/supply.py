@@ -90,7 +90,7 @@ class Supply:
         )
         engine = self._engines.of(stack)
         if lock and (installed := engine.find(Recipe(stack, lock))):
-            self._evictable = [ready for ready in self._evictable if ready.stack.id != stack.id]
+            self._keep(stack)
             return Ready(stack, engine, installed, lock)
         return None
 
@@ -100,7 +100,7 @@ class Supply:
         recipe = self._recipes[stack.id]
         if isinstance(recipe, CudamatrixError):
             raise recipe
-        self._evictable = [ready for ready in self._evictable if ready.stack.id != stack.id]
+        self._keep(stack)
         engine, progress = self._engines.of(stack), Progress(self._context.emit, stack.id)
         if recipe is None:
             installed = engine.adopt(stack, progress)
@@ -122,6 +122,9 @@ class Supply:
         """This run has finished with the stack, which may now make way for another."""
         if ready.installed.ours:
             self._evictable.append(ready)
+
+    def _keep(self, stack: Stack) -> None:
+        self._evictable = [ready for ready in self._evictable if ready.stack.id != stack.id]
 
     def _make_room(self, engine: Engine, recipe: Recipe) -> None:
         needed = engine.room_to_build(recipe) + _RESERVE
