@@ -1,48 +1,54 @@
 """Cold Docker builds, beside a plain `RUN pip install torch==X`. Usage: [one] [eight] [shared]
 
-Both start from the same Python layer. cudamatrix's time is that of the whole `build` command,
-which also checks hashes, compiles bytecode, and imports each torch to measure it.
+Both start from the same Python layer, and use the same builder. cudamatrix's time is that of the
+whole `build` command, which also checks hashes and imports each torch to measure it.
 """
 
-import io
 import json
 import os
 import shutil
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+from docker.errors import APIError
+
 from benchmarks.measuring import ROOT, Target, conclude, cudamatrix
+from runner.engines.docker import buildkit
+from runner.engines.docker.builder import context_of, prefers_buildkit
+from runner.engines.docker.client import Api, connect
+from runner.engines.docker.images import Images, error_in
 from runner.model.settings import Settings
 from runner.stacks.sources import Sources
 
 EIGHT = ("1.1.0", "1.2.0", "1.3.0", "1.3.1", "1.4.0", "1.5.0", "1.5.1", "1.6.0")
+_LABEL = "cudamatrix.benchmark"
 _NO_NETWORK = {"https_proxy": "http://127.0.0.1:0", "http_proxy": "http://127.0.0.1:0"}
 
 
-def docker(*words: str, stdin: bytes = b"") -> str:
-    done = subprocess.run(["docker", *words], input=stdin, capture_output=True)
-    if done.returncode:
-        sys.exit(done.stderr.decode())
-    return done.stdout.decode().strip()
+@cache
+def daemon() -> Api:
+    api = connect()
+    api.params["version"] = 2 if prefers_buildkit(api.info()) else 1
+    return api
 
 
-def plain_build(dockerfile: str, files: dict[str, str] | None = None) -> str:
-    context = io.BytesIO()
-    with tarfile.open(fileobj=context, mode="w") as archive:
-        for name, text in {"Dockerfile": dockerfile, **(files or {})}.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(text.encode())
-            archive.addfile(entry, io.BytesIO(text.encode()))
-    return docker("build", "--quiet", "--network=host", "-", stdin=context.getvalue())
+def plain_build(tag: str, dockerfile: str, files: dict[str, str] | None = None) -> str:
+    context = context_of({"Dockerfile": dockerfile, **(files or {})})
+    for message in daemon().build(
+        fileobj=context, custom_context=True, tag=tag, network_mode="host", rm=True, decode=True
+    ):
+        if problem := error_in(message):
+            sys.exit(problem)
+    return tag
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class Site:
 
     folder: Path
     base: str
-    label: str
+    mark: str
 
     def build(self, releases: Sequence[str], **env: str) -> tuple[float, list[str]]:
         """The seconds that it took, and the images."""
@@ -66,15 +72,18 @@ class Site:
 @contextmanager
 def new_site() -> Iterator[Site]:
     mark = uuid.uuid4().hex[:12]
-    label, base = f"cudamatrix.benchmark={mark}", f"cudamatrix-benchmark:{mark}"
-    docker("tag", plain_build(f"FROM {Settings.from_environment().base}\nLABEL {label}"), base)
+    # BuildKit's cache takes no heed of labels.
+    marked = f"FROM {Settings.from_environment().base}\nLABEL {_LABEL}={mark}\nENV SITE={mark}"
+    base = plain_build(f"cudamatrix-benchmark:{mark}", marked)
     try:
         with tempfile.TemporaryDirectory() as folder:
             shutil.copytree(ROOT / "dockerfiles", Path(folder, "dockerfiles"))
-            yield Site(Path(folder), base, label)
+            yield Site(Path(folder), base, mark)
     finally:
-        for image in dict.fromkeys(docker("images", "--quiet", f"--filter=label={label}").split()):
-            subprocess.run(["docker", "rmi", "--force", image], capture_output=True)
+        for image in daemon().images(quiet=True, filters={"label": f"{_LABEL}={mark}"}):
+            with suppress(APIError):
+                daemon().remove_image(image, force=True)
+        Images(daemon()).free_build_cache()
 
 
 def python_layer(site: Site) -> str:
@@ -92,47 +101,48 @@ def python_layer(site: Site) -> str:
         code=3,
     )
     lock.write_text(whole)
-    image = docker("images", "--quiet", f"--filter=label={site.label}", "cudamatrix").split()[0]
+    (found,) = daemon().images("cudamatrix", filters={"label": f"{_LABEL}={site.mark}"})
     sources = Sources(site.folder)
     settings = "".join(
         f"ENV {k}={json.dumps(v)}\n" for k, v in sources.for_pip().items() if k != "PIP_FIND_LINKS"
     )
-    dockerfile = f"FROM {image}\nCOPY ca.pem /\nENV PIP_CERT=/ca.pem\n{settings}"
-    docker("tag", plain_build(dockerfile, {"ca.pem": sources.certificates()}), f"{site.base}-pip")
-    return f"{site.base}-pip"
+    dockerfile = f"FROM {found['RepoTags'][0]}\nCOPY ca.pem /\nENV PIP_CERT=/ca.pem\n{settings}"
+    return plain_build(f"{site.base}-python", dockerfile, {"ca.pem": sources.certificates()})
 
 
-def with_pip(layer: str, release: str) -> float:
-    os.sync()
+def with_pip(site: Site, layer: str, release: str) -> float:
+    dockerfile = f"FROM {layer}\nRUN pip install torch=={release} # {site.mark}"
+    make_ready_for(release)
     started = time.monotonic()
-    image = plain_build(f"FROM {layer}\nRUN pip install torch=={release}")
+    image = plain_build(f"{site.base}-pip", dockerfile)
     seconds = time.monotonic() - started
-    docker("rmi", image)
+    daemon().remove_image(image)
+    buildkit.prune(daemon(), site.mark)
     return seconds
 
 
-def warm_the_mirror(release: str) -> None:
-    """Or whichever side went first would pay for that."""
+def make_ready_for(release: str) -> None:
+    """A mirror may forget a wheel within seconds, and the disk may have work left over."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pip", "download", "--no-deps", f"--dest={folder}"]
         command += ["--no-cache-dir", "--python-version=3.7", "--platform=manylinux1_x86_64"]
         subprocess.run([*command, f"torch=={release}"], capture_output=True, check=True)
+    os.sync()
 
 
 def one_round(releases: Sequence[str]) -> tuple[float, float, float]:
     """Seconds: with pip, with cudamatrix, and with that again."""
     with new_site() as site:
-        layer, plain = python_layer(site), 0.0
-        for release in releases:
-            warm_the_mirror(release)
-            plain += with_pip(layer, release)
-        os.sync()
+        layer = python_layer(site)
+        plain = sum(with_pip(site, layer, release) for release in releases)
+        make_ready_for(releases[0])
         return plain, site.build(releases)[0], site.build(releases, **_NO_NETWORK)[0]
 
 
 def beside_pip(name: str, releases: Sequence[str], rounds: int, target: float) -> Iterator[Target]:
     times = [one_round(releases) for _ in range(rounds)]
     plain, ours, again = map(statistics.median, zip(*times, strict=True))
+    print("Each round, in seconds:", *(f"{t[1]:.1f} to {t[0]:.1f}." for t in times))
     text = f"{name}: {ours:.1f} s, pip {plain:.1f} s; times as fast"
     yield Target(text, plain / ours, least=target)
     yield Target(f"{name}, built already and with no network; seconds", again, most=2)
@@ -141,17 +151,14 @@ def beside_pip(name: str, releases: Sequence[str], rounds: int, target: float) -
 def shared() -> Iterator[Target]:
     with new_site() as site:
         _, images = site.build(["2.5.0", "2.5.1"])
-        older, newer = (
-            docker("history", "--human=false", "--format={{.ID}} {{.Size}}", image).splitlines()
-            for image in images
-        )
-    whole, own = (sum(int(x.split()[1]) for x in xs) for xs in (newer, set(newer) - set(older)))
+        (newer,) = (i for i in daemon().df()["Images"] if images[1] in (i["RepoTags"] or ()))
+    whole, own = newer["Size"], newer["Size"] - newer["SharedSize"]
     text = f"torch 2.5.1 beside 2.5.0: {own / 1e9:.2f} of {whole / 1e9:.2f} GB; share"
     yield Target(text, own / whole, most=0.4)
 
 
 PARTS = {
-    "one": beside_pip("torch 1.6.0", EIGHT[-1:], 3, 1.7),
+    "one": beside_pip("torch 1.6.0", EIGHT[-1:], 5, 1.7),
     "eight": beside_pip("torch 1.1 to 1.6", EIGHT, 1, 2),
     "shared": shared(),
 }

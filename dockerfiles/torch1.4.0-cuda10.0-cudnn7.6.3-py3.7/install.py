@@ -389,7 +389,8 @@ def split(lock: Path, folder: Path) -> None:
 
 def given_sources() -> Json:
     sources = configured_sources()
-    carried = "".join(os.environ.get(name, "") for name in SETTINGS_CARRIERS)
+    first, second = (os.environ.get(name, "") for name in SETTINGS_CARRIERS)
+    carried = first if first == second else first + second  # BuildKit makes the two the same
     if carried.startswith("{"):
         given = json.loads(carried)
         given["certificates"] = sources["certificates"] + given.get("certificates", [])

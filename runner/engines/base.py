@@ -86,6 +86,10 @@ class BuildLog:
         self.steps_begun += isinstance(step, Step)
         self.progress.begin(f"Installing {step.title if isinstance(step, Step) else step}")
 
+    def start_over(self) -> None:
+        self._tail.clear()
+        self.steps_begun = 0
+
     def add(self, line: str) -> None:
         line = self._sources.redact(line).strip()
         if line and not line.startswith(("+ ", "WARNING: Running pip as", "━")):

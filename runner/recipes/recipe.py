@@ -24,6 +24,7 @@ LOCK_FILE = "lock.json"
 INSTALLER = Path(install.__file__)
 _LARGEST_LOCK = 10_000_000
 IMAGE_PREFIX = "/opt/stack"
+IMAGE_HOME = "/opt/cudamatrix"
 RECIPE_LABEL = "cudamatrix.recipe"
 """On every layer of a build, finished or not."""
 STACK_LABEL = "cudamatrix.stack"
@@ -66,7 +67,7 @@ class Recipe:
             steps=self.steps,
             default_base=DEFAULT_BASE,
             glibc_tunables=GLIBC_TUNABLES,
-            home="/opt/cudamatrix",
+            home=IMAGE_HOME,
             prefix=None if adds_to_image else IMAGE_PREFIX,
             tools=list(install.TOOLS) if needs_conda else ["uv"],
             labels={"recipe": RECIPE_LABEL, "stack": STACK_LABEL},

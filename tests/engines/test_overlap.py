@@ -2,9 +2,11 @@
 
 import signal
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from tests.support.cli import finish, wait_until
+from tests.support.needs import need
 from tests.support.wheels import torch_wheel, wheel
 
 
@@ -35,18 +37,28 @@ def test_trials_run_while_the_next_stack_downloads(project, engine, index):
     assert [cell["status"] for cell in finish(process)["cells"]] == ["pass"] * 2
 
 
-def test_ctrl_c_ends_the_builds(project, engine, index, client, cache):
+def is_any_process_in(base):
+    mark = f"TEST_BASE={base.partition(':')[2]}".encode()
+    for environment in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if mark in environment.read_bytes():
+                return True
+    return False
+
+
+def test_ctrl_c_ends_the_builds(project, engine, index, cache):
     index.add(wheel("never", "1.0"))
     flags = [*engine, "--torch", "1.6", "--pip", "never"]
     project("render", *flags[2:])
     arrived, released = hold(index, "never-1.0")
     process = project.begin("run", *flags, "--", "true")
     assert arrived.wait(120)
+    base = project.env.get("CUDAMATRIX_BASE")
+    need(not base or is_any_process_in(base), "needs root, to see the processes of a build")
     process.send_signal(signal.SIGINT)
     (cell,) = finish(process, 130)["cells"]
     assert not list(cache.glob(f"*/stacks/{cell['stack']['id']}*"))
-    base = project.env.get("CUDAMATRIX_BASE")
-    wait_until(lambda: not (base and client.containers.list(filters={"ancestor": base})), 30)
+    wait_until(lambda: not (base and is_any_process_in(base)), 30)
     released.set()
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import docker
 from docker.errors import DockerException
 
+from runner.engines.docker.images import Images
 from runner.model.settings import DEFAULT_BASE
 from tests.support.needs import need
 
@@ -47,14 +48,15 @@ def disposable_base(client):
     """All that is built on it is removed afterwards, and the user's own images stay."""
     mark = uuid.uuid4().hex[:12]
     label = f"cudamatrix.test={mark}"
+    # BuildKit's cache takes no heed of labels.
+    dockerfile = f"FROM {users_base(client).id}\nLABEL {label}\nENV TEST_BASE={mark}"
     try:
-        yield build(
-            client, f"FROM {users_base(client).id}\nLABEL {label}", f"cudamatrix-test:{mark}"
-        )
+        yield build(client, dockerfile, f"cudamatrix-test:{mark}")
     finally:
         for image in client.images.list(filters={"label": label}):
             with suppress(DockerException):
                 client.images.remove(image.id, force=True)
+        Images(client.api).free_build_cache()
 
 
 class Daemon(str):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from runner.engines.base import BuildLog, Installed
 from runner.engines.docker import address, client, container, terminal
+from runner.engines.docker.builder import Builder
 from runner.engines.docker.container import ContainerSpec, StartFailed
 from runner.engines.docker.gpu_ways import NO_GPU, GpuWay, ways_to_try
 from runner.engines.docker.images import Images, content_of
@@ -50,6 +51,7 @@ class DockerEngine:
         container.remove_abandoned(api)
         self._is_given_up = False
         self._is_here = not address.is_remote()
+        self._builder = Builder(self._images, self._info, sources, self._is_here)
         self.host = platform.node() if self._is_here else str(self._info["Name"])
 
     @classmethod
@@ -111,13 +113,10 @@ class DockerEngine:
     def install(self, recipe: Recipe, log: BuildLog) -> Installed:
         base = self._base_of(recipe)
         tag = self._images.tag_of(recipe, self._images.fetch(base, log.progress)["Id"])
-        arguments = {"BASE": base, **self._sources.for_image_build()}
-        # The host's network is the one on which the user's mirror, proxy and VPN work.
-        remapped = any("userns" in option for option in self._info.get("SecurityOptions") or ())
         wait = partial(log.progress.begin, "Waiting for another cudamatrix to finish building")
         with locked(self._settings.cache / "locks" / tag, wait):
             if not self.find(recipe):
-                self._images.build(recipe, tag, arguments, None if remapped else "host", log)
+                self._builder.build(recipe, base, tag, log)
         if installed := self.find(recipe):
             return installed
         raise log.failure("Docker ended the build without an image.")
@@ -225,7 +224,7 @@ class DockerEngine:
             raise HostProblem(f"Docker could not start {command[0]}: {error}.") from error
 
     def room_to_build(self, recipe: Recipe) -> int:
-        # The builder copies each layer as it commits it.
+        # The classic builder copies each layer as it commits it.
         sizes = [step.installed_size for step in recipe.steps]
         return sum(sizes) + max(sizes, default=0)
 
@@ -237,6 +236,8 @@ class DockerEngine:
 
     def remove(self, installed: Installed) -> None:
         self._images.remove(installed.location)
+        self._images.free_build_cache()
 
     def clean(self) -> list[str]:
-        return container.remove_stopped(self._api) + self._images.remove_ours()
+        removed = container.remove_stopped(self._api) + self._images.remove_ours()
+        return removed + self._images.free_build_cache()

@@ -1,31 +1,24 @@
-"""The image store: pulling, building and removing."""
+"""The image store: pulling and removing."""
 
-import io
 import re
-import tarfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
-from docker.errors import APIError, DockerException, NotFound
-from docker.types import CancellableStream
+from docker.errors import APIError, DockerException, InvalidVersion, NotFound
 
-from runner.engines.base import BuildLog
-from runner.engines.docker.client import Api, connect, explained
+from runner.engines.docker import buildkit
+from runner.engines.docker.client import Api, explained
 from runner.model.base import digest
 from runner.model.errors import StackUnavailable
-from runner.model.events import Progress, Stop
+from runner.model.events import Progress
 from runner.model.units import format_size
-from runner.recipes.plan import Step
-from runner.recipes.recipe import RECIPE_LABEL, STACK_LABEL, Recipe
+from runner.recipes.recipe import IMAGE_HOME, INSTALLER, RECIPE_LABEL, STACK_LABEL, Recipe
 
 REPOSITORY = "cudamatrix"
 _SETTINGS = ("Env", "Entrypoint", "Cmd", "User", "WorkingDir")
 # Every build writes this into an image that has none.
 _DEFAULT_PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_BUILDER_NOISE = re.compile(
-    r"\s*(--->|Step \d+/\d+ :|Removing intermediate|Successfully (built|tagged))"
-)
 
 Json = dict[str, Any]
 
@@ -52,41 +45,6 @@ class Images:
     def tag_of(recipe: Recipe, base_id: str) -> str:
         return f"{REPOSITORY}:{recipe.stack.id[:110]}-{digest([recipe.digest, base_id])[:12]}"
 
-    def build(
-        self,
-        recipe: Recipe,
-        tag: str,
-        arguments: dict[str, str],
-        network: str | None,
-        log: BuildLog,
-    ) -> None:
-        steps: Iterator[Step | str] = iter(["the installer", "the lock", *recipe.steps])
-        stages: list[str] = []
-        with explained("build the image"), ExitStack() as closer:
-            # The stage that splits the lock would stay as a nameless image.
-            closer.callback(lambda: list(map(self.remove, stages[1:2])))
-            stream = closer.enter_context(_breakable(log.progress.stop)).build(
-                fileobj=_context(recipe),
-                custom_context=True,
-                tag=tag,
-                buildargs=arguments,
-                network_mode=network,
-                rm=True,
-                forcerm=True,
-                decode=True,
-            )
-            problem = None
-            for message, lines in _whole_lines(stream):
-                problem = problem or error_in(message)
-                stages += filter(None, [message.get("aux", {}).get("ID")])
-                for line in lines:
-                    if re.match(r"Step \d+/\d+ : RUN", line):
-                        log.begin(next(steps, ""))
-                    elif not _BUILDER_NOISE.match(line):
-                        log.add(line)
-        if problem:
-            raise log.failure(problem)
-
     def remove(self, name: str) -> bool:
         """Never forced, so an image that is in use, or that others are built on, stays."""
         with explained(f"remove {name}"), suppress(APIError):
@@ -101,22 +59,12 @@ class Images:
         names = [name for image in labelled for name in _our_names(image)]
         return [f"image {name}" for name in sorted(names) if self.remove(name)]
 
-
-@contextmanager
-def _breakable(stop: Stop) -> Iterator[Api]:
-    """A client of its own. The daemon gives a build up when its connection breaks."""
-    connection = Stop()
-    stop.breaks(connection.set)
-
-    def note(response: Any, **_: object) -> None:
-        connection.breaks(CancellableStream(iter(()), response).close)
-
-    with connect() as api:
-        api.hooks["response"].append(note)
-        try:
-            yield api
-        finally:
-            connection.set()
+    def free_build_cache(self) -> list[str]:
+        """Our part of it. An engine that has none, as Podman, may refuse the question."""
+        with explained("free the build cache"), suppress(APIError, InvalidVersion):
+            if freed := buildkit.prune(self._api, f"{IMAGE_HOME}/{INSTALLER.name}"):
+                return [f"{format_size(freed)} of Docker's build cache"]
+        return []
 
 
 def content_of(image: Json) -> str:
@@ -149,23 +97,3 @@ def follow_transfer(progress: Progress, messages: Iterable[Json]) -> Iterator[st
 def error_in(message: Json) -> str | None:
     problem = message.get("errorDetail", {}).get("message") or message.get("error")
     return str(problem) if problem else None
-
-
-def _whole_lines(messages: Iterable[Json]) -> Iterator[tuple[Json, list[str]]]:
-    """Each message, with the lines that it completes. Half a password would escape redaction."""
-    pending = ""
-    for message in messages:
-        text = re.sub(r"\x1b\[[0-9;]*m", "", message.get("stream", "\n"))
-        *lines, pending = (pending + text).split("\n")
-        yield message, lines
-
-
-def _context(recipe: Recipe) -> io.BytesIO:
-    context = io.BytesIO()
-    with tarfile.open(fileobj=context, mode="w") as archive:
-        for name, text in recipe.files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(text.encode())
-            archive.addfile(entry, io.BytesIO(text.encode()))
-    context.seek(0)
-    return context

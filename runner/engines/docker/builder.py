@@ -1,0 +1,146 @@
+"""Building a recipe's image: with BuildKit where that is known to serve, else the classic way."""
+
+import io
+import os
+import tarfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from docker.errors import APIError
+from docker.types import CancellableStream
+
+from runner.engines.base import BuildLog
+from runner.engines.docker.build_output import BuildOutput
+from runner.engines.docker.client import Api, connect, describe, explained
+from runner.engines.docker.images import Images, Json
+from runner.engines.docker.writeback import writing_back
+from runner.guest.install import SETTINGS_CARRIERS
+from runner.model.errors import StackUnavailable
+from runner.model.events import Event, Stop
+from runner.recipes.recipe import Recipe
+from runner.stacks.sources import Sources, without_secrets
+
+_WENT_CLASSIC = (
+    "BuildKit could not build what Docker's classic builder could. "
+    "Set DOCKER_BUILDKIT=0 to go straight to that."
+)
+
+
+class Builder:
+    def __init__(self, images: Images, daemon: Json, sources: Sources, is_here: bool) -> None:
+        self._images, self._daemon, self._sources, self._is_here = images, daemon, sources, is_here
+
+    def build(self, recipe: Recipe, base: str, tag: str, log: BuildLog) -> None:
+        arguments = {"BASE": base, **self._sources.for_image_build()}
+        for_buildkit = self._for_buildkit(arguments)
+        with explained("build the image"), self._writing_back():
+            if for_buildkit and self._try_buildkit(recipe, tag, for_buildkit, log):
+                return
+            self._build_classically(recipe, tag, arguments, log)
+        if for_buildkit:
+            log.progress.emit(Event("warning", _WENT_CLASSIC))
+
+    def _for_buildkit(self, arguments: dict[str, str]) -> dict[str, str] | None:
+        """None where it must not be used."""
+        first, second = SETTINGS_CARRIERS
+        if (
+            not prefers_buildkit(self._daemon)
+            # It keeps the arguments of past builds.
+            or any(without_secrets(value) != value for value in arguments.values())
+            # It takes the two for one.
+            or arguments[second]
+        ):
+            return None
+        return arguments | {second: arguments[first]}
+
+    def _try_buildkit(
+        self, recipe: Recipe, tag: str, arguments: dict[str, str], log: BuildLog
+    ) -> bool:
+        """False if it failed in a way that the classic builder may not."""
+        output = BuildOutput(recipe, log)
+        try:
+            self._send(recipe, tag, arguments, output, version=2)
+        except APIError as refusal:
+            output.problem = describe(refusal)
+        if output.problem is None:
+            return True
+        failure = log.failure(output.problem)
+        # Its steps do not see the host's /etc/hosts, nor always its name server.
+        is_the_stacks = output.has_installer_failed and not output.has_missed_a_host
+        if is_the_stacks or not isinstance(failure, StackUnavailable):
+            raise failure
+        log.start_over()
+        return False
+
+    def _build_classically(
+        self, recipe: Recipe, tag: str, arguments: dict[str, str], log: BuildLog
+    ) -> None:
+        output = BuildOutput(recipe, log)
+        try:
+            self._send(recipe, tag, arguments, output, version=1)
+        finally:
+            for stage in output.stages[1:2]:  # which splits the lock, and would stay nameless
+                self._images.remove(stage)
+        if output.problem:
+            raise log.failure(output.problem)
+
+    def _send(
+        self, recipe: Recipe, tag: str, arguments: dict[str, str], output: BuildOutput, version: int
+    ) -> None:
+        # The host's network is the one on which the user's mirror, proxy and VPN work.
+        is_remapped = any("userns" in each for each in self._daemon.get("SecurityOptions") or ())
+        with _breakable(output.stop) as api:
+            api.params["version"] = version  # the SDK has no argument for the builder
+            for message in api.build(
+                fileobj=context_of(recipe.files),
+                custom_context=True,
+                tag=tag,
+                buildargs=dict(arguments),
+                network_mode=None if is_remapped else "host",
+                rm=True,
+                forcerm=True,
+                decode=True,
+            ):
+                output.read(message)
+        output.finish()
+
+    def _writing_back(self) -> AbstractContextManager[None]:
+        if self._is_here and str(self._daemon.get("Driver")).startswith("overlay"):
+            return writing_back(Path(self._daemon["DockerRootDir"]))
+        return nullcontext()
+
+
+def prefers_buildkit(daemon: Json) -> bool:
+    """Podman has none, and with containerd's image store it compresses what it builds."""
+    is_unwanted = os.environ.get("DOCKER_BUILDKIT", "").lower() in ("0", "f", "false")
+    return daemon.get("Driver") == "overlay2" and not is_unwanted
+
+
+@contextmanager
+def _breakable(stop: Stop) -> Iterator[Api]:
+    """A client of its own. The daemon gives a build up when its connection breaks."""
+    connection = Stop()
+    stop.breaks(connection.set)
+
+    def note(response: Any, **_: object) -> None:
+        connection.breaks(CancellableStream(iter(()), response).close)
+
+    with connect() as api:
+        api.hooks["response"].append(note)
+        try:
+            yield api
+        finally:
+            connection.set()
+
+
+def context_of(files: dict[str, str]) -> io.BytesIO:
+    context = io.BytesIO()
+    with tarfile.open(fileobj=context, mode="w") as archive:
+        for name, text in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(text.encode())
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    context.seek(0)
+    return context

@@ -1,0 +1,115 @@
+"""Docker's two builders, in a daemon of their own."""
+
+import io
+import os
+from pathlib import Path
+
+import docker
+import pytest
+
+from runner.engines.base import Installed
+from runner.engines.docker.builder import prefers_buildkit
+from runner.engines.docker.engine import DockerEngine
+from runner.model.settings import Settings
+from runner.recipes.recipe import RECIPE_LABEL
+from runner.stacks.sources import Sources
+from tests.support.docker import private_daemon, users_base
+from tests.support.needs import need
+from tests.support.wheels import wheel
+
+BIG = 8_000_000
+
+
+@pytest.fixture(scope="module")
+def daemon(client, tmp_path_factory):
+    """It alone knows the name `mirror.test`, from its /etc/hosts."""
+    folder = tmp_path_factory.mktemp("builders")
+    (folder / "hosts").write_text(Path("/etc/hosts").read_text() + "\n127.0.0.1 mirror.test\n")
+    script = 'mount --bind "$0" /etc/hosts && exec "$@"'
+    wrapper = ["unshare", "--mount", "sh", "-c", script, folder / "hosts"]
+    with private_daemon({}, folder, wrapper) as host:
+        own = docker.DockerClient(host, timeout=600)
+        own.images.load(users_base(client).save())[0].tag("base")
+        yield host, own
+
+
+@pytest.fixture
+def own(project, daemon):
+    project.env |= {"DOCKER_HOST": daemon[0], "DOCKER_TLS_VERIFY": None, "DOCKER_BUILDKIT": None}
+    need(prefers_buildkit(daemon[1].info()), "needs a Docker that stores images with overlay2")
+    return daemon[1]
+
+
+@pytest.fixture
+def flags(project, index, own):
+    """Of a stack that only adds a package, and so is quick to build."""
+    index.add(wheel("big", "1.0", {"big/data": os.urandom(BIG // 2).hex()}))
+    return ["--engine=docker", "--image", "base", "--pip", "big"]
+
+
+def cached(own):
+    return {record["ID"]: record for record in own.df()["BuildCache"] or ()}
+
+
+def big_files(daemon):
+    files = daemon[0].home.glob("data-root/overlay2/*/diff/usr/local/lib/*/*/big/data")
+    return list(files)
+
+
+@pytest.mark.parametrize("has_buildkit", [True, False])
+def test_either_builds_and_clean_frees_its_files(project, daemon, own, flags, has_buildkit):
+    project.env["DOCKER_BUILDKIT"] = int(has_buildkit)
+    done = project("run", *flags, "--trials", 1, "--", "python", "-c", "import big")
+    assert "pass 0/1" in done.stdout
+    assert done.stderr.count("Installing big 1.0") == 1
+    assert "BuildKit" not in done.stderr
+    assert any(record["Size"] >= BIG for record in cached(own).values()) == has_buildkit
+    assert len(big_files(daemon)) == 1
+    project("clean")
+    assert big_files(daemon) == []
+    assert own.images.list(all=True, filters={"label": RECIPE_LABEL}) == []
+
+
+def test_removing_a_stack_frees_it_and_no_other_cache(project, daemon, own, flags, monkeypatch):
+    with docker.APIClient(daemon[0]) as api:
+        api.params["version"] = 2
+        list(api.build(fileobj=io.BytesIO(b"FROM base\nRUN touch /mine"), network_mode="host"))
+    own.images.prune()
+    (mine,) = [key for key, record in cached(own).items() if "/mine" in record["Description"]]
+    assert not cached(own)[mine]["Shared"]
+
+    (built,) = project.json("build", *flags)["stacks"]
+    monkeypatch.setenv("DOCKER_HOST", daemon[0])
+    engine = DockerEngine.connect(Settings(project.folder), Sources(project.folder))
+    assert big_files(daemon)
+    engine.remove(Installed(built["location"], "", ours=True))
+    assert big_files(daemon) == []
+    assert mine in cached(own)
+
+
+def test_mirror_that_only_the_hosts_file_knows(project, index, flags):
+    project("build", *flags)  # for the lock
+    project("clean")
+    by_name = index.settings(index.url.replace("127.0.0.1", "mirror.test"))
+    done = project("build", *flags, env=by_name | {"PIP_TRUSTED_HOST": "mirror.test"})
+    assert "Set DOCKER_BUILDKIT=0" in done.stderr
+    project("clean")
+
+
+def test_stack_that_cannot_be_installed_is_tried_once(project, index, flags):
+    def tamper_once_locked(path):
+        if "/files/uv-" in path:
+            index.tampered = {name for name in index.pypi if name.startswith("big-")}
+
+    index.before_answer = tamper_once_locked
+    done = project("build", *flags, code=3)
+    assert "Hash mismatch" in done.stdout
+    assert done.stderr.count("Installing big 1.0") == 1
+    project("clean")
+
+
+def test_login_never_reaches_buildkit(project, index, own, flags):
+    index.login = "me:a-long-password"
+    project("build", *flags, env=index.settings(index.url.replace("//", f"//{index.login}@")))
+    assert not any("install.py" in record["Description"] for record in cached(own).values())
+    project("clean")
