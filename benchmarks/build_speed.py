@@ -83,6 +83,7 @@ def new_site() -> Iterator[Site]:
         for image in daemon().images(quiet=True, filters={"label": f"{_LABEL}={mark}"}):
             with suppress(APIError):
                 daemon().remove_image(image, force=True)
+        buildkit.prune(daemon(), mark)
         Images(daemon()).free_build_cache()
 
 

@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.build_speed import docker, new_site, plain_build
+from benchmarks.build_speed import new_site, plain_build
 from benchmarks.measuring import Done, Target, conclude, cudamatrix
 from runner.model.answer import Answer
 from runner.model.trial import TrialResult
@@ -35,8 +35,8 @@ def output(folder: Path) -> Iterator[Target]:
 
 def image(folder: Path) -> Iterator[Target]:
     with new_site() as site:
-        name = f"{site.base}-large"
-        docker("tag", plain_build(f"FROM {site.base}\nRUN head -c 5G /dev/urandom >/large"), name)
+        dockerfile = f"FROM {site.base}\nRUN head -c 5G /dev/urandom >/large # {site.mark}"
+        name = plain_build(f"{site.base}-large", dockerfile)
         flags = ["--device=cpu", "--image", name]
         yield memory("run, in a 5 GB image", cudamatrix(folder, "run", *flags, "--", "true"))
         yield memory(

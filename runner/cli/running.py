@@ -29,7 +29,7 @@ def run(call: Call) -> int:
     if devices.is_cluster:
         from runner.workflows.cluster import Cluster, run_on_cluster
 
-        cluster = Cluster(devices.targets, devices.sbatch_options, commands.replay)
+        cluster = Cluster(devices.targets, devices.sbatch_options)
         runs = run_on_cluster(request, cluster, call.context)
     else:
         runs = run_matrix(request, call.context)

@@ -131,7 +131,7 @@ class LocalEngine:
     def open(self, installed: Installed, gpu: Gpu | None, sandbox: Sandbox) -> Iterator[Session]:
         links = _links(sandbox)
         with (
-            _using(installed),
+            in_use(installed),
             agent(installed, environment_for(installed, gpu, self._users)) as channel,
         ):
             try:
@@ -148,7 +148,7 @@ class LocalEngine:
         # Ctrl-C is for the shell. A handler, unlike SIG_IGN, is not handed on to it.
         before = signal.signal(signal.SIGINT, lambda *_: None)
         try:
-            with _using(installed):
+            with in_use(installed):
                 status = subprocess.run(
                     command, env=environment_for(installed, gpu, self._users)
                 ).returncode
@@ -194,8 +194,8 @@ def _links(sandbox: Sandbox) -> dict[str, str]:
 
 
 @contextmanager
-def _using(installed: Installed) -> Iterator[None]:
-    """Keeps `clean`, and another run's eviction, from pulling a stack out from under a trial."""
+def in_use(installed: Installed) -> Iterator[None]:
+    """Keeps `clean`, and another run's eviction, from removing a stack that is still needed."""
     if not installed.ours:
         yield
         return

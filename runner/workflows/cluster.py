@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from runner.engines.local import in_use
 from runner.engines.slurm import Jobs, Target
 from runner.guest.workspace import remove
 from runner.model.errors import CudamatrixError, HostProblem
@@ -14,7 +15,6 @@ from runner.model.files import replacing
 from runner.model.stack import Stack
 from runner.model.units import count
 from runner.store.results import RESULTS_FOLDER
-from runner.workflows.answers import Replay
 from runner.workflows.cells import Run
 from runner.workflows.context import Context
 from runner.workflows.job import Job, run_job
@@ -33,7 +33,6 @@ class Cluster:
     targets: Sequence[Target]
     options: Mapping[str, str | bool]
     """The user's own, for sbatch."""
-    replay: Replay
 
 
 def run_on_cluster(request: RunRequest, cluster: Cluster, context: Context) -> list[Run]:
@@ -42,8 +41,8 @@ def run_on_cluster(request: RunRequest, cluster: Cluster, context: Context) -> l
         dispatch = _Dispatch(runner, cluster)
         runner.sitting.finish()  # what jobs leave behind is merged, not gone on with
         try:
-            with dispatch.cancelling():
-                dispatch.submit(dispatch.prepare())
+            with ExitStack() as kept, dispatch.cancelling():
+                dispatch.submit(dispatch.prepare(kept))
                 dispatch.follow()
         except KeyboardInterrupt:
             return dispatch.conclude(is_interrupted=True)
@@ -69,14 +68,17 @@ class _Dispatch:
         for stack in self._request.stacks:
             add_cells(self._here, stack, self._request.workloads)
 
-    def prepare(self) -> list[_Prepared]:
+    def prepare(self, kept: ExitStack) -> list[_Prepared]:
+        """`kept` holds the stacks while their jobs wait."""
         supply, prepared = self._runner.supply, []
         self._folder.mkdir(mode=0o700, parents=True)  # a workload's variables may be secret
         wanted = [stack for stack in self._request.stacks if self._here.pending(stack)]
         supply.expect(supply.plan(wanted, supply.render(self._request.stacks), may_evict=False))
         for stack in wanted:
             try:
-                prepared.append(self._set_up(supply.get(stack)))
+                ready = supply.get(stack)
+                kept.enter_context(in_use(ready.installed))
+                prepared.append(self._set_up(ready))
             except Exception as error:
                 for cell in self._here.pending(stack):
                     cell.stop_for(self._runner.context.as_problem(error))
@@ -124,6 +126,7 @@ class _Dispatch:
         ready, trials = prepared.ready, max(w.trials for w in self._request.workloads)
         (folder := self._folder / f"{number}-{ready.stack.id}").mkdir()
         targets = self._cluster.targets
+        assert self._request.replay
         # Two targets may lead to one card, where a repeated seed would say nothing new.
         return Job(
             run_id=self._here.id,
@@ -139,7 +142,7 @@ class _Dispatch:
             seed_step=len(targets) * trials,
             probe=self._request.probe,
             settings=self._runner.context.settings,
-            replay=self._cluster.replay,
+            replay=self._request.replay,
         )
 
     @contextmanager

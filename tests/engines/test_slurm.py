@@ -107,6 +107,16 @@ def test_ctrl_c_cancels_the_jobs(slurm, begin_stuck):
     wait_until(lambda: not slurm("squeue", "-h") and not slurm("ps", "-o", "pid=", trial))
 
 
+def test_clean_spares_the_stack_of_a_job_that_waits(project, slurm, index, tmp_path):
+    project.env |= {"CUDAMATRIX_CACHE": tmp_path / "own", "DOCKER_HOST": f"unix://{tmp_path}/none"}
+    flags = [*SLURM, "--device=cpu", "--torch", "1.6", "--sbatch", "hold", "--trials", 1]
+    process = project.begin("run", *flags, "--", "python", "-c", "import torch")
+    wait_until(lambda: slurm("squeue", "-h") or process.poll() is not None, 200)
+    project("clean")
+    slurm("scontrol", "release", slurm("squeue", "-h", "-o", "%F").strip())
+    assert [cell["status"] for cell in finish(process)["cells"]] == ["pass"]
+
+
 def test_lost_job_of_a_killed_command_can_be_merged(project, slurm, begin_stuck):
     process, job, _ = begin_stuck("first")
     process.kill()
