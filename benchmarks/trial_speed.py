@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.measuring import Target, conclude, cudamatrix
 from runner.store.results import read_store, store_path
 
-TRIALS = {"fork": 15, "process": 5, "container": 5}
+TRIALS = {"fork": 21, "process": 9, "container": 9}
 WORK = """
 import os, time, torch
 assert os.path.exists(torch.__cached__), "the baseline must have its bytecode compiled"

@@ -10,7 +10,7 @@ import re
 import subprocess
 import sys
 import uuid
-from typing import Any, Dict, Optional
+from typing import Any, Dict, List, Optional, Set
 
 
 def visible_gpus() -> Dict[str, Any]:
@@ -39,6 +39,42 @@ def visible_gpus() -> Dict[str, Any]:
     return {"uuids": uuids, "problem": "CUDA offers no such GPU"}
 
 
+def hold() -> None:
+    ctypes.CDLL("libcuda.so.1").cuInit(0)
+    sys.stdin.read()
+
+
+class Hold:
+    """An idle process that has opened the driver and has no CUDA context.
+
+    Without one, the driver sets the card up for each trial, and takes that down again.
+    """
+
+    def __init__(self) -> None:
+        self._process: Optional["subprocess.Popen[bytes]"] = None
+
+    @property
+    def sessions(self) -> Set[int]:
+        return {self._process.pid} if self._process and self._process.poll() is None else set()
+
+    def take(self) -> None:
+        if not self.sessions:
+            self.release()
+            self._process = subprocess.Popen(
+                _command("hold"),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def release(self) -> None:
+        """Does not wait, since it may be stuck in the driver."""
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+        self._process = None
+
+
 def cudart(path: str) -> Optional[str]:
     number = ctypes.c_int()
     ctypes.CDLL(path).cudaRuntimeGetVersion(ctypes.byref(number))
@@ -59,9 +95,13 @@ def cudnn_text(number: int) -> str:
     return "%d.%d.%d" % (major, rest // 100, rest % 100)
 
 
+def _command(question: str, *arguments: str) -> List[str]:
+    return [sys.executable, "-I", __file__, question, *arguments]
+
+
 def ask(question: str, *arguments: str) -> Any:
     """The answer of one of the functions above, or None if asking crashed or hung."""
-    command = [sys.executable, "-I", __file__, question, *arguments]
+    command = _command(question, *arguments)
     try:
         done = subprocess.run(
             command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, timeout=60

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
-from . import processes
+from . import driver, processes
 from .forking import Templates
 from .notes import Notes
 from .nvml import GpuWatch
@@ -62,7 +62,7 @@ class TrialRunner:
         self.workspace, self.ptx_cache = Workspace(self._home), PtxCache(self._home)
         self._templates = Templates(self._home)
         self._watch: Optional[GpuWatch] = None
-        self._notes = Notes()
+        self._hold, self._notes = driver.Hold(), Notes()
         self._before_any_trial = set(_in_containers_scratch())
         (self._home / "code/sitecustomize.py").write_text(_SITECUSTOMIZE % __package__)
 
@@ -132,6 +132,10 @@ class TrialRunner:
         if spec["fork_from"] and command[0] == place.python:
             asked = spec["fork_from"], command, place.work, environment
             template = self._templates.serving(*asked, lambda: on_line(""))
+        if template and self._watch:
+            self._hold.take()
+        elif self._hold.sessions:
+            self._kill_strays(keeps_hold=False)
         log, oom_kills = BoundedLog(spec["keep"]), processes.oom_kills()
         if self._watch:
             self._watch.start()
@@ -149,8 +153,7 @@ class TrialRunner:
             silent_for = time.monotonic() - (output.last_heard or started)
             if status is None:
                 _show_where_it_hangs(process.pid, output)
-            if not processes.kill_descendants(self._templates.sessions):
-                raise RuntimeError("A process of the trial cannot be killed. The GPU may be stuck.")
+            self._kill_strays(keeps_hold=status == 0)  # after a failure the driver starts afresh
             while output.read(0):
                 pass
         exit_code, signal_name = _ending(status)
@@ -170,6 +173,12 @@ class TrialRunner:
             "gpu_memory": self._watch and self._watch.memory(),
             "xids": self._watch.xids(_XID_DELAY_MS if status else 0) if self._watch else [],
         }
+
+    def _kill_strays(self, *, keeps_hold: bool) -> None:
+        if not keeps_hold:
+            self._hold.release()
+        if not processes.kill_descendants(self._templates.sessions | self._hold.sessions):
+            raise RuntimeError("A process of the trial cannot be killed. The GPU may be stuck.")
 
     def _follow(
         self,

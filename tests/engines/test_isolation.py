@@ -69,3 +69,29 @@ def test_drivers_cache_lasts_from_one_container_to_the_next(project, torch_image
     command = "hostname >> $CUDA_CACHE_PATH/seen; cat $CUDA_CACHE_PATH/seen"
     (cell,) = project.cells("--image", torch_image, "--isolation", "container", "--", command)
     assert len(set(project.log(cell, 2).split())) == 3
+
+
+FINDS_THE_HOLD = """
+import os, pathlib, sys
+for process in pathlib.Path("/proc").glob("[0-9]*"):
+    try:
+        is_sibling = f"PPid:\\t{os.getppid()}\\n" in (process / "status").read_text()
+        if is_sibling and (process / "cmdline").read_bytes().endswith(b"hold\\0"):
+            print(process.name)
+    except OSError:
+        pass
+sys.exit(os.environ["CUDAMATRIX_SEED"] == "1")
+"""
+
+
+def test_driver_stays_open_only_between_forks_that_pass(project, torch_env, fake_gpu):
+    project.write("a.py", FINDS_THE_HOLD)
+    ways = ("fork", "process")
+    project.matrix(workloads=[{"name": way, "script": "a.py", "isolation": way} for way in ways])
+    fork, process = (
+        [project.trial(cell, n)["observation"]["log"].split() for n in range(4)]
+        for cell in project.cells("--env", torch_env, "--seed", 0, "--trials", 4)
+    )
+    assert [len(holds) for holds in fork] == [1] * 4
+    assert fork[0] == fork[1] != fork[2] == fork[3]
+    assert process == [[]] * 4
