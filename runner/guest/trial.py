@@ -222,7 +222,7 @@ class _Output:
         if chunk:
             self.last_heard = time.monotonic()
         else:
-            time.sleep(timeout / 20)  # closed, though the process may still be running
+            time.sleep(timeout / 100)  # closed, though the process may still be running
         return bool(chunk)
 
 
