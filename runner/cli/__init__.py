@@ -1,5 +1,7 @@
 """The command line. Only this package prints or exits."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -43,7 +45,14 @@ def _ending_as_by_ctrl_c() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+def _collect_garbage_rarely() -> None:
+    """Searching what the imports made, as they go on and at the exit, is a quarter of a start."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    _collect_garbage_rarely()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a report or a log may hold any character
