@@ -169,7 +169,8 @@ class Sources:
 
     @cached_property
     def _secrets(self) -> list[str]:
-        urls = [urlsplit(url) for url in [*self._addresses(), *self.proxies.values()]]
+        proxies = (f"//{url.split('://')[-1]}" for url in self.proxies.values() if "@" in url)
+        urls = [urlsplit(url) for url in [*self._addresses(), *proxies]]
         written = [url.password or url.username or "" for url in urls]
         secrets = {form for secret in written for form in (secret, unquote(secret))}
         return sorted((s for s in secrets if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)

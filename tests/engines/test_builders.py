@@ -1,6 +1,7 @@
 """Docker's two builders, in a daemon of their own."""
 
 import io
+import json
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from runner.engines.base import Installed
 from runner.engines.docker.builder import prefers_buildkit
 from runner.engines.docker.engine import DockerEngine
+from runner.engines.docker.images import uses_containerd
 from runner.model.settings import Settings
 from runner.recipes.recipe import RECIPE_LABEL
 from runner.stacks.sources import Sources
@@ -36,7 +38,7 @@ def daemon(client, tmp_path_factory):
 @pytest.fixture
 def own(project, daemon):
     project.env |= {"DOCKER_HOST": daemon[0], "DOCKER_TLS_VERIFY": None, "DOCKER_BUILDKIT": None}
-    need(prefers_buildkit(daemon[1].info()), "needs a Docker that stores images with overlay2")
+    need(prefers_buildkit(daemon[1].info()), "needs a Docker with BuildKit")
     return daemon[1]
 
 
@@ -52,8 +54,9 @@ def cached(own):
 
 
 def big_files(daemon):
-    files = daemon[0].home.glob("data-root/overlay2/*/diff/usr/local/lib/*/*/big/data")
-    return list(files)
+    layers = ("overlay2/*/diff", "containerd/daemon/*/snapshots/*/fs")
+    patterns = (f"data-root/{layer}/usr/local/lib/*/*/big/data" for layer in layers)
+    return [file for pattern in patterns for file in daemon[0].home.glob(pattern)]
 
 
 @pytest.mark.parametrize("has_buildkit", [True, False])
@@ -64,7 +67,7 @@ def test_either_builds_and_clean_frees_its_files(project, daemon, own, flags, ha
     assert done.stderr.count("Installing big 1.0") == 1
     assert "BuildKit" not in done.stderr
     assert any(record["Size"] >= BIG for record in cached(own).values()) == has_buildkit
-    assert len(big_files(daemon)) == 1
+    assert len(big_files(daemon)) == 1 + (has_buildkit and uses_containerd(own.info()))
     project("clean")
     assert big_files(daemon) == []
     assert own.images.list(all=True, filters={"label": RECIPE_LABEL}) == []
@@ -108,8 +111,17 @@ def test_stack_that_cannot_be_installed_is_tried_once(project, index, flags):
     project("clean")
 
 
-def test_login_never_reaches_buildkit(project, index, own, flags):
-    index.login = "me:a-long-password"
-    project("build", *flags, env=index.settings(index.url.replace("//", f"//{index.login}@")))
+@pytest.mark.parametrize("place", ["index", "proxy", "proxy in Docker's settings"])
+def test_login_never_reaches_buildkit(project, index, own, flags, tmp_path, place):
+    login, address = "me:a-long-password", index.url.removeprefix("http://")
+    if place == "index":
+        index.login, settings = login, index.settings(f"http://{login}@{address}")
+    elif place == "proxy":
+        settings = {"https_proxy": f"{login}@{address}"}
+    else:
+        proxies = {"default": {"httpsProxy": f"http://{login}@{address}"}}
+        (tmp_path / "config.json").write_text(json.dumps({"proxies": proxies}))
+        settings = {"DOCKER_CONFIG": tmp_path}
+    project("build", *flags, env=settings)
     assert not any("install.py" in record["Description"] for record in cached(own).values())
     project("clean")

@@ -5,11 +5,12 @@ import os
 import threading
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.engines.base import BuildLog
-from runner.engines.docker import buildkit, writeback
+from runner.engines.docker import buildkit, images, writeback
 from runner.engines.docker.build_output import BuildOutput
 from runner.model.events import Progress
 from runner.recipes.recipe import Recipe, read_lock
@@ -80,6 +81,41 @@ def test_line_is_whole_however_it_is_cut(tmp_path):
     reader, _, events = follow(tmp_path, *(message(output(bytes([byte]))) for byte in line))
     assert [event.detail for event in events] == ["error: Cannot fetch https://***@host/x"]
     assert reader.has_installer_failed
+
+
+def test_password_of_a_proxy_with_no_scheme_is_hidden(tmp_path, monkeypatch):
+    monkeypatch.setenv("https_proxy", "me:a-long-password@proxy:3128")
+    _, _, events = follow(tmp_path, message(output(b"By me:a-long-password@proxy:3128")))
+    assert [event.detail for event in events] == ["By me:***@proxy:3128"]
+
+
+@pytest.mark.parametrize(
+    ("step", "line", "expected"),
+    [
+        ("RUN python3 install.py tools uv", b"whatever pip says", True),
+        (RUN.format("framework"), b"Caused by: dns error", True),
+        (RUN.format("framework"), b"Hash mismatch", False),
+    ],
+)
+def test_failures_that_the_classic_builder_may_not_have(tmp_path, step, line, expected):
+    reader, _, _ = follow(tmp_path, message(vertex(step)), message(output(line)))
+    assert reader.may_have_missed_a_host == expected
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [{"RepoTags": ["mine:1"]}, {"RepoDigests": ["mine@sha256:0"]}, {"sibling": True}],
+)
+def test_steps_go_with_an_image_up_to_one_that_is_needed(kept):
+    def image(name, parent):
+        names = {"RepoTags": ["<none>:<none>"], "RepoDigests": ["<none>@<none>"]}
+        return {"Id": name, "ParentId": parent, **names}
+
+    chain = [image("a", "base"), image("b", "a"), image("c", "b"), image("d", "c")]
+    assert list(images._steps_only_of("d", chain)) == ["c", "b", "a"]
+    chain[1] |= kept
+    chain += [image("other", "b")] if "sibling" in kept else []
+    assert list(images._steps_only_of("d", chain)) == ["c"]
 
 
 def test_cache_of_ours_is_told_from_the_users():

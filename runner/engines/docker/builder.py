@@ -1,6 +1,7 @@
 """Building a recipe's image: with BuildKit where that is known to serve, else the classic way."""
 
 import io
+import json
 import os
 import tarfile
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from docker.types import CancellableStream
 from runner.engines.base import BuildLog
 from runner.engines.docker.build_output import BuildOutput
 from runner.engines.docker.client import Api, connect, describe, explained
-from runner.engines.docker.images import Images, Json
+from runner.engines.docker.images import Images, Json, uses_containerd
 from runner.engines.docker.writeback import writing_back
 from runner.guest.install import SETTINGS_CARRIERS
 from runner.model.errors import StackUnavailable
@@ -26,6 +27,8 @@ _WENT_CLASSIC = (
     "BuildKit could not build what Docker's classic builder could. "
     "Set DOCKER_BUILDKIT=0 to go straight to that."
 )
+# The usual level takes most of a build's time, for a sixth less to push.
+_QUICK_GZIP = json.dumps([{"Type": "moby", "Attrs": {"compression-level": "1"}}])
 
 
 class Builder:
@@ -47,8 +50,7 @@ class Builder:
         first, second = SETTINGS_CARRIERS
         if (
             not prefers_buildkit(self._daemon)
-            # It keeps the arguments of past builds.
-            or any(without_secrets(value) != value for value in arguments.values())
+            or _has_login(arguments)  # it keeps the arguments of past builds
             # It takes the two for one.
             or arguments[second]
         ):
@@ -68,7 +70,7 @@ class Builder:
             return True
         failure = log.failure(output.problem)
         # Its steps do not see the host's /etc/hosts, nor always its name server.
-        is_the_stacks = output.has_installer_failed and not output.has_missed_a_host
+        is_the_stacks = output.has_installer_failed and not output.may_have_missed_a_host
         if is_the_stacks or not isinstance(failure, StackUnavailable):
             raise failure
         log.start_over()
@@ -93,6 +95,8 @@ class Builder:
         is_remapped = any("userns" in each for each in self._daemon.get("SecurityOptions") or ())
         with _breakable(output.stop) as api:
             api.params["version"] = version  # the SDK has no argument for the builder
+            if version == 2 and uses_containerd(self._daemon):
+                api.params["outputs"] = _QUICK_GZIP
             for message in api.build(
                 fileobj=context_of(recipe.files),
                 custom_context=True,
@@ -113,9 +117,19 @@ class Builder:
 
 
 def prefers_buildkit(daemon: Json) -> bool:
-    """Podman has none, and with containerd's image store it compresses what it builds."""
+    """Podman, whose driver is `overlay`, has none."""
     is_unwanted = os.environ.get("DOCKER_BUILDKIT", "").lower() in ("0", "f", "false")
-    return daemon.get("Driver") == "overlay2" and not is_unwanted
+    return (daemon.get("Driver") == "overlay2" or uses_containerd(daemon)) and not is_unwanted
+
+
+def _has_login(arguments: dict[str, str]) -> bool:
+    """The SDK adds the proxies in Docker's own settings. A proxy needs no `http://`."""
+    proxies = [arguments[name] for name in arguments.keys() - {"BASE", *SETTINGS_CARRIERS}]
+    with connect() as api:
+        proxies += api._proxy_configs.get_environment().values()
+    return any("@" in proxy for proxy in proxies) or any(
+        without_secrets(value) != value for value in arguments.values()
+    )
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from runner.engines.docker import address, client, container, terminal
 from runner.engines.docker.builder import Builder
 from runner.engines.docker.container import ContainerSpec, StartFailed
 from runner.engines.docker.gpu_ways import NO_GPU, GpuWay, ways_to_try
-from runner.engines.docker.images import Images, content_of
+from runner.engines.docker.images import Images, content_of, uses_containerd
 from runner.engines.gpus import HostGpus, gpus_in
 from runner.engines.locks import locked
 from runner.engines.session import BOOTSTRAP, AgentLost, Session, device_environment
@@ -224,9 +224,10 @@ class DockerEngine:
             raise HostProblem(f"Docker could not start {command[0]}: {error}.") from error
 
     def room_to_build(self, recipe: Recipe) -> int:
-        # The classic builder copies each layer as it commits it.
         sizes = [step.installed_size for step in recipe.steps]
-        return sum(sizes) + max(sizes, default=0)
+        if uses_containerd(self._info):  # in the build cache, compressed, and unpacked again
+            return sum(sizes) * 5 // 2
+        return sum(sizes) + max(sizes, default=0)  # the classic builder copies each layer
 
     def free_space(self) -> int | None:
         if self._is_here:

@@ -1,6 +1,7 @@
 """The image store: pulling and removing."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -48,14 +49,23 @@ class Images:
     def remove(self, name: str) -> bool:
         """Never forced, so an image that is in use, or that others are built on, stays."""
         with explained(f"remove {name}"), suppress(APIError):
-            self._api.remove_image(name)
+            image, ours = self.inspect(name), self._labelled(with_steps=True)
+            # With containerd's store, Docker's own pruning takes steps that other images have too.
+            self._api.remove_image(name, noprune=True)
+            if image and not self.inspect(image["Id"]):
+                with suppress(APIError):
+                    for step in _steps_only_of(image["Id"], ours):
+                        self._api.remove_image(step, noprune=True)
             return True
         return False
+
+    def _labelled(self, *, with_steps: bool = False) -> list[Json]:
+        return list(self._api.images(all=with_steps, filters={"label": RECIPE_LABEL}))
 
     def remove_ours(self) -> list[str]:
         """Labels are inherited, so ours are told from the user's by their tag as well."""
         with explained("list images"):
-            labelled = self._api.images(filters={"label": RECIPE_LABEL})
+            labelled = self._labelled()
         names = [name for image in labelled for name in _our_names(image)]
         return [f"image {name}" for name in sorted(names) if self.remove(name)]
 
@@ -67,6 +77,11 @@ class Images:
         return []
 
 
+def uses_containerd(daemon: Json) -> bool:
+    """For its images, as a new installation of Docker 29 does."""
+    return "io.containerd.snapshotter" in str(daemon.get("DriverStatus"))
+
+
 def content_of(image: Json) -> str:
     """A digest of what runs: its layers and settings, and not its labels or history."""
     config = dict(image.get("Config") or {})
@@ -74,8 +89,24 @@ def content_of(image: Json) -> str:
     return digest([image["RootFS"].get("Layers"), [config.get(key) or None for key in _SETTINGS]])
 
 
+def _tags(image: Json) -> list[str]:
+    return [tag for tag in image["RepoTags"] or () if tag != "<none>:<none>"]
+
+
+def _steps_only_of(last: str, images: list[Json]) -> Iterator[str]:
+    """The classic builder's nameless images that lead to this one alone, from the latest on."""
+    by_id = {image["Id"]: image for image in images}
+    children = Counter(image.get("ParentId") for image in images)
+    step = by_id.get(last)
+    while step and (step := by_id.get(step.get("ParentId"))):
+        is_pulled = set(step["RepoDigests"] or ()) - {"<none>@<none>"}
+        if _tags(step) or is_pulled or children[step["Id"]] > 1:
+            return
+        yield step["Id"]
+
+
 def _our_names(image: Json) -> Iterator[str]:
-    tags = [tag for tag in image["RepoTags"] or () if tag != "<none>:<none>"]
+    tags = _tags(image)
     yield from (tag for tag in tags if re.fullmatch(REPOSITORY + r":.*-[0-9a-f]{12}", tag))
     if not tags and STACK_LABEL not in image["Labels"]:
         yield image["Id"]  # left by a build that failed
