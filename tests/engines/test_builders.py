@@ -53,6 +53,10 @@ def cached(own):
     return {record["ID"]: record for record in own.df()["BuildCache"] or ()}
 
 
+def cached_of_ours(own):
+    return [record for record in cached(own).values() if "install.py" in record["Description"]]
+
+
 def big_files(daemon):
     layers = ("overlay2/*/diff", "containerd/daemon/*/snapshots/*/fs")
     patterns = (f"data-root/{layer}/usr/local/lib/*/*/big/data" for layer in layers)
@@ -66,7 +70,7 @@ def test_either_builds_and_clean_frees_its_files(project, daemon, own, flags, ha
     assert "pass 0/1" in done.stdout
     assert done.stderr.count("Installing big 1.0") == 1
     assert "BuildKit" not in done.stderr
-    assert any(record["Size"] >= BIG for record in cached(own).values()) == has_buildkit
+    assert any(record["Size"] >= BIG for record in cached_of_ours(own)) == has_buildkit
     assert len(big_files(daemon)) == 1 + (has_buildkit and uses_containerd(own.info()))
     project("clean")
     assert big_files(daemon) == []
@@ -99,7 +103,7 @@ def test_mirror_that_only_the_hosts_file_knows(project, index, flags):
     project("clean")
 
 
-def test_stack_that_cannot_be_installed_is_tried_once(project, index, flags):
+def test_stack_that_cannot_be_installed_is_tried_once(project, index, own, flags):
     def tamper_once_locked(path):
         if "/files/uv-" in path:
             index.tampered = {name for name in index.pypi if name.startswith("big-")}
@@ -109,6 +113,7 @@ def test_stack_that_cannot_be_installed_is_tried_once(project, index, flags):
     assert "Hash mismatch" in done.stdout
     assert done.stderr.count("Installing big 1.0") == 1
     project("clean")
+    assert cached_of_ours(own) == []
 
 
 @pytest.mark.parametrize("place", ["index", "proxy", "proxy in Docker's settings"])
@@ -123,5 +128,5 @@ def test_login_never_reaches_buildkit(project, index, own, flags, tmp_path, plac
         (tmp_path / "config.json").write_text(json.dumps({"proxies": proxies}))
         settings = {"DOCKER_CONFIG": tmp_path}
     project("build", *flags, env=settings)
-    assert not any("install.py" in record["Description"] for record in cached(own).values())
+    assert cached_of_ours(own) == []
     project("clean")

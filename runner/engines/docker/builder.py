@@ -27,7 +27,7 @@ _WENT_CLASSIC = (
     "BuildKit could not build what Docker's classic builder could. "
     "Set DOCKER_BUILDKIT=0 to go straight to that."
 )
-# The usual level takes most of a build's time, for a sixth less to push.
+# The usual level takes most of a build's time, and saves little more.
 _QUICK_GZIP = json.dumps([{"Type": "moby", "Attrs": {"compression-level": "1"}}])
 
 

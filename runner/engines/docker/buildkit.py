@@ -63,31 +63,40 @@ def _varint(data: bytes, start: int) -> tuple[int, int]:
     return value, len(data)
 
 
-def prune(api: Api, mark: str) -> int:
+def prune(api: Api, mark: str, *, has_no_images: bool = False) -> int:
     """Frees what is cached of builds that ran a command with `mark`, where no image holds it.
 
     Removing an image leaves its layers in that cache. Returns the bytes freed.
     """
     # Without the type, the daemon would also weigh every volume.
     usage = api._result(api._get(api._url("/system/df"), params={"type": "build-cache"}), True)
-    ids, freed = _lineage(usage.get("BuildCache") or [], mark), 0
-    for start in range(0, len(ids), _IDS_AT_ONCE):
-        pattern = "|".join(ids[start : start + _IDS_AT_ONCE])
-        freed += api.prune_builds(filters={"id": pattern})["SpaceReclaimed"]
-    return freed
+    records = usage.get("BuildCache") or []
+    lineage, freed = _lineage(records, mark), 0
+    if has_no_images:  # containerd's store takes what a failed build left for an image's
+        own = _own(records, mark)
+        freed += _prune(api, [name for name in lineage if name in own], even_if_held=True)
+    return freed + _prune(api, lineage, even_if_held=False)
+
+
+def _prune(api: Api, ids: list[str], *, even_if_held: bool) -> int:
+    batches = (ids[start : start + _IDS_AT_ONCE] for start in range(0, len(ids), _IDS_AT_ONCE))
+    pruned = (api.prune_builds({"id": "|".join(batch)}, all=even_if_held) for batch in batches)
+    return sum(each["SpaceReclaimed"] for each in pruned)
+
+
+def _own(records: list[Json], mark: str) -> set[str]:
+    """The marked records, and the copies just above and below them."""
+    marked = {r["ID"]: _parent_of(r) for r in records if mark in r["Description"]}
+    copies = (record for record in records if re.search("COPY|^fileop", record["Description"]))
+    below = set(marked.values())
+    return {*marked, *(c["ID"] for c in copies if c["ID"] in below or _parent_of(c) in marked)}
 
 
 def _lineage(records: list[Json], mark: str) -> list[str]:
-    """The marked records, the copies on top of them, and all below them: each before its parent."""
+    """Our own records and all below them: each before its parent."""
     parents = {record["ID"]: _parent_of(record) for record in records}
-    marked = {record["ID"] for record in records if mark in record["Description"]}
-    copies = {
-        record["ID"]
-        for record in records
-        if parents[record["ID"]] in marked and re.search("COPY|^fileop", record["Description"])
-    }
     depths: dict[str, int] = {}
-    for top in marked | copies:
+    for top in _own(records, mark):
         chain = [top]
         while (parent := parents[chain[-1]]) in parents:
             chain.append(parent)

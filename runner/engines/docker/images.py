@@ -72,7 +72,8 @@ class Images:
     def free_build_cache(self) -> list[str]:
         """Our part of it. An engine that has none, as Podman, may refuse the question."""
         with explained("free the build cache"), suppress(APIError, InvalidVersion):
-            if freed := buildkit.prune(self._api, f"{IMAGE_HOME}/{INSTALLER.name}"):
+            mark = f"{IMAGE_HOME}/{INSTALLER.name}"
+            if freed := buildkit.prune(self._api, mark, has_no_images=not self._labelled()):
                 return [f"{format_size(freed)} of Docker's build cache"]
         return []
 
