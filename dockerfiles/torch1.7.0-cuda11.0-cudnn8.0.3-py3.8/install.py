@@ -46,7 +46,7 @@ import compileall, os, sys, sysconfig
 paths, (shares, share) = set(), map(int, sys.argv[1:])
 for root in map(sysconfig.get_path, ["stdlib", "purelib"]):
     for folder, inner, files in os.walk(root):
-        inner[:] = set(inner) - {"test", "tests", "caffe2", "idlelib", "lib2to3"}
+        inner[:] = set(inner) - {"test", "tests", "caffe2", "idlelib", "lib2to3", "pip"}
         paths.update(os.path.join(folder, name) for name in files if name.endswith(".py"))
 for path in sorted(paths)[share::shares]:
     compileall.compile_file(path, quiet=2)
@@ -69,9 +69,8 @@ def pip_settings() -> Dict[str, str]:
     }
 
 
-def configured_sources() -> Json:
+def configured_sources(pip: Dict[str, str]) -> Json:
     """Where packages come from, according to pip's settings and the environment."""
-    pip = pip_settings()
     return {
         "index_url": pip.get("index-url"),
         "extra_index_urls": pip.get("extra-index-url", "").split(),
@@ -388,11 +387,11 @@ def split(lock: Path, folder: Path) -> None:
 
 
 def given_sources() -> Json:
-    sources = configured_sources()
     first, second = (os.environ.get(name, "") for name in SETTINGS_CARRIERS)
     carried = first if first == second else first + second  # BuildKit makes the two the same
+    given = json.loads(carried) if carried.startswith("{") else {}
+    sources = configured_sources(given.pop("pip") if "pip" in given else pip_settings())
     if carried.startswith("{"):
-        given = json.loads(carried)
         given["certificates"] = sources["certificates"] + given.get("certificates", [])
         return dict(sources, **given)
     for name in ("PIP_INDEX_URL", "CUDAMATRIX_TORCH_INDEX", "CUDAMATRIX_CONDA_CHANNEL"):

@@ -84,8 +84,12 @@ class Sources:
         return found
 
     @cached_property
+    def _pip(self) -> dict[str, str]:
+        return install.pip_settings()
+
+    @cached_property
     def _configured(self) -> dict[str, Any]:
-        found = install.configured_sources()
+        found = install.configured_sources(self._pip)
         uv_index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
         found["index_url"] = found["index_url"] or uv_index
         found["conda_channel"] = found["conda_channel"] or _channel_in_condarc()
@@ -109,7 +113,9 @@ class Sources:
 
     def for_this_host(self) -> dict[str, str]:
         """The variables that hand these settings to the installer, which finds the CAs itself."""
-        return _carried(self.settings | {"certificates": []})
+        # Asking pip again would take each layer longer than most of its work.
+        pip = {"cert": self._pip.get("cert", "")}
+        return _carried(self.settings | {"certificates": [], "pip": pip})
 
     def for_image_build(self) -> dict[str, str]:
         """The same for a build, which cannot see folders here. The base's settings fill gaps."""

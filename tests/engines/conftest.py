@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -6,9 +7,11 @@ import venv
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
-from runner.guest.install import TOOLS
+from runner.guest.install import TOOLS, layer_command, split
 from tests.support import docker
+from tests.support.cli import ROOT
 from tests.support.index import Index, serving
 from tests.support.needs import need
 from tests.support.wheels import torch_files, torch_wheel, wheel
@@ -33,8 +36,26 @@ def build_wheels(tmp_path_factory):
     return real_wheels(tmp_path_factory.mktemp("builders"), ["setuptools==49.2.0", "wheel==0.34.2"])
 
 
+@pytest.fixture(scope="session")
+def unpacked_python(tmp_path_factory, cache):
+    """Python 3.7 is unpacked once, and not twice by each worker. Each still downloads it."""
+    own = tmp_path_factory.getbasetemp()
+    shared = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "python"
+    with FileLock(f"{shared}.lock"):
+        if not shared.exists():
+            split(next(ROOT.glob("dockerfiles/*-py3.7/lock.json")), shared)
+            command = layer_command(shared / "python.json", shared / "env", shared)
+            subprocess.run(command, capture_output=True)  # the tests report a missing network
+    for unpacked in filter(Path.is_dir, shared.glob("conda/python-3.7*")):
+        for user in ("downloads", "resolver/pythons"):
+            target = cache / "cudamatrix-v1" / user / "conda"
+            if not (target / unpacked.name).exists():
+                shutil.copytree(unpacked, target / unpacked.name, True, copy_function=os.link)
+                shutil.copy(f"{unpacked}.lock", target)
+
+
 @pytest.fixture
-def index(project, tool_wheels):
+def index(project, tool_wheels, unpacked_python):
     """Serves a tiny torch 1.6.0. Python itself comes from the real conda-forge."""
     index = Index()
     for tool in tool_wheels:

@@ -10,7 +10,7 @@ import trustme
 
 from tests.support import docker
 from tests.support.index import serving
-from tests.support.wheels import torch_wheel, wheel
+from tests.support.wheels import QUICK_PYTHON, torch_wheel, wheel
 
 PRINT_EVERYTHING = ["--trials", 1, "--", "python", "-c", "import os, torch; print(os.environ)"]
 
@@ -20,9 +20,11 @@ def password(index, project, tmp_path):
     secret = uuid.uuid4().hex
     index.login = f"me:{secret}@/%"
     project.env["CUDAMATRIX_CACHE"] = tmp_path / "cache"  # cold, so that everything is fetched
-    index.add_to_pytorch("cu92", torch_wheel("1.5.0+cu92", "9.2", tag="cp37-cp37m-linux_x86_64"))
+    index.add_to_pytorch("cu92", torch_wheel("1.5.0+cu92", "9.2", tag="cp38-cp38-linux_x86_64"))
     index.add(wheel("extra", "1.0"))
-    project.matrix(stacks=[{"torch": "1.5.0", "cuda": "9.2", "pip": "extra"}])
+    project.matrix(
+        stacks=[{"torch": "1.5.0", "cuda": "9.2", "python": QUICK_PYTHON, "pip": "extra"}]
+    )
     return secret
 
 
@@ -61,7 +63,7 @@ def test_mirrors_behind_a_private_ca_and_a_password(
         }
         done = project("run", *engine, *PRINT_EVERYTHING)
         assert "pass 0/1" in done.stdout
-        assert index.fetched("/conda-forge/linux-64/python-3.7")
+        assert index.fetched(f"/conda-forge/linux-64/python-{QUICK_PYTHON}")
         assert password not in done.stdout + done.stderr
         assert files_holding(password, project.folder, tmp_path / "cache") == []
         if client:

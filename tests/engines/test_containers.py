@@ -15,10 +15,10 @@ import pytest
 from docker.errors import APIError
 
 from runner.engines.docker.container import CONTAINER_LABEL
-from runner.guest.install import configured_sources, read_certificates
+from runner.guest.install import configured_sources, pip_settings, read_certificates
 from tests.support.cli import by_workload
 from tests.support.needs import need
-from tests.support.wheels import torch_wheel, wheel
+from tests.support.wheels import QUICK_PYTHON, torch_wheel, wheel
 
 LOOK_AROUND = """
 import json, os, re, shutil
@@ -125,14 +125,15 @@ def host_of(client):
 
 def private_authorities():
     """Those that this machine's own network may need."""
-    private = set(configured_sources()["certificates"]) - set(read_certificates([certifi.where()]))
+    trusted = configured_sources(pip_settings())["certificates"]
+    private = set(trusted) - set(read_certificates([certifi.where()]))
     return "".join(ssl.DER_cert_to_PEM_cert(base64.b64decode(body)) for body in sorted(private))
 
 
 @pytest.fixture
 def docker_build(project, base, index):
     need(shutil.which("docker"), "needs the docker command")
-    (stack,) = project.json("render", "--torch", "1.6")["stacks"]
+    (stack,) = project.json("render", "--torch", "1.6", "--python", QUICK_PYTHON)["stacks"]
 
     def build(tag, index_url):
         arguments = [f"--build-arg=BASE={base}", f"--build-arg=PIP_INDEX_URL={index_url}/simple"]

@@ -6,13 +6,13 @@ import pytest
 
 from runner.cli import main
 from runner.engines.local import LocalEngine
-from tests.support.wheels import torch_wheel
+from tests.support.wheels import QUICK_PYTHON, torch_wheel
 
 
 @pytest.fixture
 def run_with_room_for(project, index, tmp_path, monkeypatch, capsys):
     """Runs three stacks on a disk that holds only so many."""
-    index.add(torch_wheel("1.2.0", "10.0", 7602))
+    index.add(torch_wheel("1.5.0", "10.2"))
     index.add(torch_wheel("1.4.0", "10.1", 7603))
     project.env["CUDAMATRIX_CACHE"] = tmp_path / "small"
     for name, value in project.env.items():
@@ -29,9 +29,8 @@ def run_with_room_for(project, index, tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(
             LocalEngine, "free_space", lambda _: 5 * 10**9 * (stacks - len(built()))
         )
-        code = main(
-            ["run", "--json", "--engine=local", "--torch", "1.2", "1.4", "1.6", "--", "true"]
-        )
+        flags = ["--engine=local", "--torch", "1.4", "1.5.0", "1.6", "--python", QUICK_PYTHON]
+        code = main(["run", "--json", *flags, "--", "true"])
         output = capsys.readouterr()
         return code, json.loads(output.out)["cells"], output.err, built()
 
@@ -41,7 +40,7 @@ def run_with_room_for(project, index, tmp_path, monkeypatch, capsys):
 def test_stacks_are_built_run_and_evicted_in_turn(run_with_room_for):
     code, cells, progress, built = run_with_room_for(2)
     assert (code, [cell["status"] for cell in cells]) == (0, ["pass"] * 3)
-    assert built == ["torch1.4.0", "torch1.6.0"]
+    assert built == ["torch1.5.0", "torch1.6.0"]
     assert progress.index("Disk: 3 stacks to build") < progress.index("Installing")
 
     # Now the disk is full from the start: what is built runs first, and then makes room.

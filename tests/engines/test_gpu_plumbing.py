@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.docker import build, private_daemon, users_base
 from tests.support.toolkit import PROGRAMS, install
+from tests.support.wheels import QUICK_PYTHON
 
 UUID = "GPU-11111111-1111-1111-1111-111111111111"
 
@@ -84,8 +85,9 @@ def test_clean_removes_only_ours(gpu_host, daemon, index, tmp_path):
     own = daemon[1]
     gpu_host.env["CUDAMATRIX_CACHE"] = tmp_path / "cache"
     theirs = gpu_host.write("../cache/stacks/notes.txt", "mine")
-    (image,) = gpu_host.json("build", "--torch", "1.6", "--engine", "docker")["stacks"]
-    (folder,) = gpu_host.json("build", "--torch", "1.6", "--engine", "local")["stacks"]
+    flags = ["--torch", "1.6", "--python", QUICK_PYTHON]
+    (image,) = gpu_host.json("build", *flags, "--engine", "docker")["stacks"]
+    (folder,) = gpu_host.json("build", *flags, "--engine", "local")["stacks"]
     build(own, f"FROM {image['location']}\nENV A=1", "mine:derived")
     build(own, "FROM base\nENV A=1", "cudamatrix:mine")
     stopped = own.containers.create("mine:derived")
