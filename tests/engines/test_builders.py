@@ -36,7 +36,8 @@ def daemon(client, tmp_path_factory):
 
 
 @pytest.fixture
-def own(project, daemon):
+def own(project, daemon, tmp_path):
+    project.env["CUDAMATRIX_CACHE"] = tmp_path / "cache"  # `clean` would empty the shared one
     project.env |= {"DOCKER_HOST": daemon[0], "DOCKER_TLS_VERIFY": None, "DOCKER_BUILDKIT": None}
     need(prefers_buildkit(daemon[1].info()), "needs a Docker with BuildKit")
     return daemon[1]

@@ -44,7 +44,7 @@ print("on:", *filter(on.get, on))
 """
 
 
-def test_real_old_torch_runs_every_workload(project, engine):
+def test_real_old_torch_runs_every_workload(project, engine, unpacked_python):
     version = {"local": "1.1.0", "docker": "1.6.0"}[engine[1]]
     shutil.copytree(ROOT / "dockerfiles", project.folder / "dockerfiles")
     cells = project.cells(*engine, "--torch", version, "--trials", 1)
