@@ -389,9 +389,9 @@ def split(lock: Path, folder: Path) -> None:
 def given_sources() -> Json:
     first, second = (os.environ.get(name, "") for name in SETTINGS_CARRIERS)
     carried = first if first == second else first + second  # BuildKit makes the two the same
-    given = json.loads(carried) if carried.startswith("{") else {}
-    sources = configured_sources(given.pop("pip") if "pip" in given else pip_settings())
     if carried.startswith("{"):
+        given = json.loads(carried)
+        sources = configured_sources(given.pop("pip") if "pip" in given else pip_settings())
         given["certificates"] = sources["certificates"] + given.get("certificates", [])
         return dict(sources, **given)
     for name in ("PIP_INDEX_URL", "CUDAMATRIX_TORCH_INDEX", "CUDAMATRIX_CONDA_CHANNEL"):
@@ -400,7 +400,7 @@ def given_sources() -> Json:
                 "The login in %s would stay in the image's history. Build with "
                 "`cudamatrix build`, which keeps it out." % name
             )
-    return sources
+    return configured_sources(pip_settings())
 
 
 def main() -> None:
