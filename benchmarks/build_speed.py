@@ -22,7 +22,7 @@ from pathlib import Path
 from docker.errors import APIError
 
 from benchmarks.measuring import ROOT, Target, conclude, cudamatrix
-from runner.engines.docker import buildkit
+from runner.engines.docker import build_cache
 from runner.engines.docker.builder import context_of, prefers_buildkit
 from runner.engines.docker.client import Api, connect
 from runner.engines.docker.images import Images, error_in
@@ -83,7 +83,7 @@ def new_site() -> Iterator[Site]:
         for image in daemon().images(quiet=True, filters={"label": f"{_LABEL}={mark}"}):
             with suppress(APIError):
                 daemon().remove_image(image, force=True)
-        buildkit.prune(daemon(), mark)
+        build_cache.prune(daemon(), mark)
         Images(daemon()).free_build_cache()
 
 
@@ -118,7 +118,7 @@ def with_pip(site: Site, layer: str, release: str) -> float:
     image = plain_build(f"{site.base}-pip", dockerfile)
     seconds = time.monotonic() - started
     daemon().remove_image(image)
-    buildkit.prune(daemon(), site.mark)
+    build_cache.prune(daemon(), site.mark)
     return seconds
 
 

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
-from runner.engines import tether
+from runner.engines import supervisor
 from runner.engines.base import BuildLog, Installed
 from runner.engines.inherited import environment_digest
 from runner.engines.local_agent import agent, environment_for
@@ -96,7 +96,7 @@ class LocalEngine:
             layer = folder / "layers" / f"{step.layer.name}.json"
             command = install.layer_command(layer, folder / "env", self._downloads)
             with subprocess.Popen(
-                [sys.executable, "-I", tether.__file__, *command],
+                [sys.executable, "-I", supervisor.__file__, *command],
                 env={**self._users, **self._sources.for_this_host()},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

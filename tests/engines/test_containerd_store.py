@@ -11,7 +11,7 @@ from pathlib import Path
 import docker
 import pytest
 
-from runner.engines.docker import buildkit
+from runner.engines.docker import build_cache
 from runner.engines.docker.engine import DockerEngine
 from runner.engines.docker.storage import image_folders
 from runner.model.settings import Settings
@@ -137,4 +137,4 @@ def test_build_cache_is_freed_through_the_newer_api():
     server = ThreadingHTTPServer(("127.0.0.1", 0), _LaterDaemon)
     address = f"tcp://127.0.0.1:{server.server_port}"
     with running(server), docker.APIClient(address, version="1.53") as api:
-        assert buildkit.prune(api, "install.py") == 7
+        assert build_cache.prune(api, "install.py") == 7

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.engines.base import BuildLog
-from runner.engines.docker import buildkit, images, writeback
+from runner.engines.docker import build_cache, images, writeback
 from runner.engines.docker.build_output import BuildOutput
 from runner.model.events import Progress
 from runner.recipes.recipe import Recipe, read_lock
@@ -58,12 +58,12 @@ def follow(tmp_path, *messages):
 def test_trace_is_read_past_fields_that_are_unknown(names, texts, number):
     unknown = field(99, number) + varint(98 << 3 | 1) + bytes(8) + varint(97 << 3 | 5) + bytes(4)
     parts = [unknown, *map(vertex, names), vertex("later", has_started=False), *map(output, texts)]
-    assert buildkit.trace_in(message(*parts)) == buildkit.Trace(names, b"".join(texts))
+    assert build_cache.trace_in(message(*parts)) == build_cache.Trace(names, b"".join(texts))
 
 
 @given(st.binary())
 def test_damaged_trace_invents_nothing(data):
-    assert len(buildkit.trace_in(message(data)).output) <= len(data)
+    assert len(build_cache.trace_in(message(data)).output) <= len(data)
 
 
 def test_steps_begin_once_and_in_order_though_cached_ones_go_unnamed(tmp_path):
@@ -129,7 +129,7 @@ def test_cache_of_ours_is_told_from_the_users():
         record("derived", "ours", "exec make"),
         record("theirs", "base", "[2/2] COPY . ."),
     ]
-    assert buildkit._lineage(records, "install.py") == ["copy", "ours", "base"]
+    assert build_cache._lineage(records, "install.py") == ["copy", "ours", "base"]
 
 
 def test_disk_is_flushed_through_a_folder_that_the_user_may_open(tmp_path, monkeypatch):

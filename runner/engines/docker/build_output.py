@@ -4,7 +4,7 @@ import codecs
 import re
 
 from runner.engines.base import BuildLog
-from runner.engines.docker import buildkit
+from runner.engines.docker import build_cache
 from runner.engines.docker.images import Json, error_in
 from runner.recipes.plan import Step
 from runner.recipes.recipe import Recipe
@@ -36,7 +36,7 @@ class BuildOutput:
         self.problem = self.problem or error_in(message)
         if isinstance(aux := message.get("aux"), dict) and aux.get("ID"):
             self.stages.append(aux["ID"])
-        trace = buildkit.trace_in(message)
+        trace = build_cache.trace_in(message)
         for instruction in trace.begun:
             self._begin(instruction)
         self._add(message.get("stream", "") + self._decoder.decode(trace.output))

@@ -8,7 +8,7 @@ from typing import Any
 
 from docker.errors import APIError, DockerException, InvalidVersion, NotFound
 
-from runner.engines.docker import buildkit
+from runner.engines.docker import build_cache
 from runner.engines.docker.client import Api, explained
 from runner.model.base import digest
 from runner.model.errors import StackUnavailable
@@ -73,7 +73,7 @@ class Images:
         """Our part of it. An engine that has none, as Podman, may refuse the question."""
         with explained("free the build cache"), suppress(APIError, InvalidVersion):
             mark = f"{IMAGE_HOME}/{INSTALLER.name}"
-            if freed := buildkit.prune(self._api, mark, has_no_images=not self._labelled()):
+            if freed := build_cache.prune(self._api, mark, has_no_images=not self._labelled()):
                 return [f"{format_size(freed)} of Docker's build cache"]
         return []
 
