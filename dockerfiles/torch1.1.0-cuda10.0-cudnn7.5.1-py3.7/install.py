@@ -1,6 +1,7 @@
 """Installs a cudamatrix lock, one layer at a time, and checks every file against its hash.
 
-Images and local environments are both made by this one file, which stands alone.
+Images and local environments are both made by this file. It imports nothing else of cudamatrix, so
+that a recipe's folder builds alone. Any change to it rebuilds every stack.
 """
 
 import argparse
@@ -12,7 +13,6 @@ import http.client
 import json
 import os
 import re
-import shlex
 import shutil
 import ssl
 import subprocess
@@ -45,38 +45,16 @@ NOT_IN_YOUR_FILES = (
     "The variables in %s are filled in only where your own requirements have that address. "
     "Build with cudamatrix, and name those files with --project or --requirements."
 )
+TOOLCHAIN_SCRIPT = Path(__file__).with_name("toolchain.py")
+FAILURE_STATUS = 3  # for an error that the installer has explained, as against a crash
 ATTEMPTS = 3
-_TARGET = "x86_64-conda-linux-gnu"
-_CUDA_FILES = "targets/x86_64-linux"
-_PROGRAMS = "gcc g++ cpp ar as ld nm objcopy objdump ranlib readelf strip make ninja"
 # What would choose another compiler or CUDA than the stack's, or another's headers and libraries.
 _COMPILER_SETTINGS = re.compile(
     r"(CC|CXX|CPP|AR|AS|LD|(C|CXX|CPP|LD)FLAGS|LD(CXX)?SHARED|CPATH|C(PLUS)?_INCLUDE_PATH"
     r"|(LIBRARY|COMPILER)_PATH|GCC_EXEC_PREFIX|_CONDA_PYTHON_SYSCONFIGDATA_NAME"
     r"|CUDA(_HOME|_PATH|CXX|HOSTCXX)|NVCC_(CCBIN|PREPEND_FLAGS))$"
 )
-# After its own folders GCC searches the machine's, where `system` puts headers and libraries.
-_GCC_SPECS = """
-*cpp:
-+ -idirafter /usr/include -idirafter /usr/include/x86_64-linux-gnu
-
-*link_libgcc:
-+ -L/usr/lib/x86_64-linux-gnu -L/usr/lib64 %%{!static:-rpath %s/cuda/lib64}
-
-"""
-# A process has one libstdc++. torch would load the machine's, which may be older than GCC needs.
-_LOAD_LIBSTDCXX = "import _ctypes, os; _ctypes.dlopen(next(filter(os.path.exists, %a)), 0)\n"
-_MOST_COMPILERS = 8
-_COMPILE_A_SHARE = """
-import compileall, os, sys, sysconfig
-paths, (shares, share) = set(), map(int, sys.argv[1:])
-for root in map(sysconfig.get_path, ["stdlib", "purelib"]):
-    for folder, inner, files in os.walk(root):
-        inner[:] = set(inner) - {"test", "tests", "caffe2", "idlelib", "lib2to3", "pip"}
-        paths.update(os.path.join(folder, name) for name in files if name.endswith(".py"))
-for path in sorted(paths)[share::shares]:
-    compileall.compile_file(path, quiet=2)
-"""
+_NOT_WORTH_COMPILING = r"/lib/python3[^/]*/(.*/)?(tests?|caffe2|idlelib|lib2to3|pip)/"
 
 
 class InstallError(Exception):
@@ -255,80 +233,14 @@ def install_conda(packages: List[Json], prefix: Path, cache: Path, sources: Json
 
     # MXNet cannot be imported without libcuda. The stub stays off the library path, where it
     # would hide a real driver, until a run on the CPU asks for it.
-    stub = prefix / _CUDA_FILES / "lib/stubs/libcuda.so"
+    stub = prefix / "targets/x86_64-linux/lib/stubs/libcuda.so"
     if stub.exists() and not (prefix / DRIVER_STUB).exists():
         (prefix / DRIVER_STUB).mkdir()
         (prefix / DRIVER_STUB / "libcuda.so.1").symlink_to(stub)
 
 
-def write_anew(path: Path, text: str) -> None:
-    """Never in place, since a conda package's files are hard links into the cache."""
-    new = path.with_name(path.name + ".new")
-    new.write_text(text)
-    new.chmod(0o755)
-    new.replace(path)
-
-
-def link(path: Path, target: Path) -> None:
-    if os.path.lexists(path):
-        path.unlink()
-    path.symlink_to(target)
-
-
-def add_command(prefix: Path, name: str, program: Path) -> None:
-    if program.exists():
-        script = '#!/bin/sh\nexec %s "$@"\n' % shlex.quote(str(program))
-        write_anew(prefix / "bin" / name, script)
-
-
-def run_at_start(prefix: Path, name: str, line: str) -> None:
-    """In each process of the stack's Python."""
-    for site in prefix.glob("lib/python3*/site-packages"):
-        write_anew(site / (name + ".pth"), line)
-
-
-def set_up_compiler(prefix: Path) -> None:
-    """Makes it work from the stack's bin, with no conda environment activated."""
-    home = prefix / "compiler"
-    for name, program in [("cc", "gcc"), ("c++", "g++")] + [(n, n) for n in _PROGRAMS.split()]:
-        add_command(prefix, name, home / "bin" / (_TARGET + "-" + program))
-        add_command(prefix, name, home / "bin" / program)
-    for specs in home.glob("lib/gcc/*/*/specs"):
-        # A specs file splits words at spaces, and conda has written the bare path there.
-        escaped = re.sub(r"([ %])", r"\\\1", str(prefix))
-        text = specs.read_text().replace(str(prefix), escaped)
-        write_anew(specs, text.rstrip() + "\n" + _GCC_SPECS % escaped)
-        # Only the linker looks here, so the stub never stands in for a driver.
-        link(specs.with_name("libcuda.so"), home / _CUDA_FILES / "lib/stubs/libcuda.so")
-        libraries = [str(folder / "lib/libstdc++.so.6") for folder in (prefix, home)]
-        run_at_start(prefix, "00-libstdcxx", _LOAD_LIBSTDCXX % libraries)
-
-
-def show_triton_the_stub(version: str, prefix: Path) -> None:
-    """Triton 2.1 to 2.3 refuse to link where they find no libcuda.so, whatever GCC would find."""
-    stubs = prefix / "compiler" / _CUDA_FILES / "lib/stubs"
-    if version.startswith("2.1."):  # it asks the ldconfig on PATH, and takes no setting
-        line = shlex.quote("libcuda.so => %s/libcuda.so" % stubs)
-        script = '#!/bin/sh\n/sbin/ldconfig "$@" || exit\n[ "$*" != -p ] || echo %s\n' % line
-        write_anew(prefix / "bin/ldconfig", script)
-    elif version.startswith(("2.2.", "2.3.")):
-        setting = "import os; os.environ.setdefault('TRITON_LIBCUDA_PATH', %a)\n" % str(stubs)
-        run_at_start(prefix, "triton-libcuda", setting)
-
-
-def set_up_nvcc(prefix: Path) -> None:
-    """Lays CUDA_HOME out as NVIDIA's toolkit is, with links to the framework's own libraries."""
-    home, files = prefix / "cuda", prefix / "nvcc" / _CUDA_FILES
-    home.mkdir()
-    for name in ("bin", "nvvm", "targets"):
-        link(home / name, prefix / "nvcc" / name)
-    link(home / "include", files / "include")
-    link(home / "lib64", files / "lib")
-    add_command(prefix, "nvcc", home / "bin/nvcc")
-    for folder in (_CUDA_FILES, "lib/python3*/site-packages/nvidia/*"):
-        for library in prefix.glob(folder + "/lib/lib*.so.*"):
-            for name in (library.name, library.name.partition(".so.")[0] + ".so"):
-                link(files / "lib" / name, library)
+def set_up_toolchain(prefix: Path, *part: str) -> None:
+    run([sys.executable, "-I", str(TOOLCHAIN_SCRIPT), str(prefix), *part])
 
 
 def with_own_compilers(environment: Dict[str, str], prefix: Path) -> Dict[str, str]:
@@ -364,13 +276,16 @@ def address_of(package: Json, sources: Json) -> Optional[str]:
     return re.sub(r"#|$", commit + r"\g<0>", address, count=1)
 
 
+def python_folder(python: str, name: str) -> Path:
+    asking = [python, "-I", "-c", "import sysconfig; print(sysconfig.get_path(%r))" % name]
+    return Path(os.fsdecode(subprocess.check_output(asking).rstrip(b"\n")))
+
+
 def forget_addresses(packages: List[Json], python: str) -> None:
     """uv notes where each package came from, with the values of the variables."""
     names = {package["name"] for package in packages if has_variables(package)}
     if names:
-        asking = [python, "-I", "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
-        site = Path(os.fsdecode(subprocess.check_output(asking).rstrip(b"\n")))
-        for note in site.glob("*.dist-info/direct_url.json"):
+        for note in python_folder(python, "purelib").glob("*.dist-info/direct_url.json"):
             if re.sub(r"[_.]+", "-", note.parent.name.partition("-")[0].lower()) in names:
                 note.unlink()
 
@@ -484,10 +399,11 @@ def requirements_file(pins: Iterable[str]) -> str:
 
 def compile_bytecode(python: str) -> None:
     """Trials cannot write it, and importing takes twice as long without. uv's needs Python 3.7."""
-    shares = min(_MOST_COMPILERS, len(os.sched_getaffinity(0)))
-    command = [python, "-I", "-W", "ignore", "-c", _COMPILE_A_SHARE, str(shares)]
-    for process in [subprocess.Popen([*command, str(share)]) for share in range(shares)]:
-        process.wait()
+    stdlib, site = python_folder(python, "stdlib"), python_folder(python, "purelib")
+    folders = [stdlib] if stdlib in site.parents else [stdlib, site]
+    command = [python, "-I", "-W", "ignore", "-m", "compileall", "-j0", "-qq"]
+    # It fails if any file does, and many packages hold files that are not meant for this Python.
+    subprocess.call([*command, "-x", _NOT_WORTH_COMPILING, *map(str, folders)])
 
 
 def install_tools(names: List[str], sources: Json) -> None:
@@ -505,7 +421,7 @@ def install_layer(layer: Json, prefix: Optional[Path], cache: Path, sources: Jso
         install_conda(layer["conda"], prefix, cache, sources)
     if prefix and layer.get("toolchain"):
         install_conda(layer["toolchain"], prefix / layer["name"], cache, sources)
-        (set_up_nvcc if layer["name"] == "nvcc" else set_up_compiler)(prefix)
+        set_up_toolchain(prefix, "nvcc" if layer["name"] == "nvcc" else "compiler")
         return
     python = str(prefix / "bin/python") if prefix else sys.executable
     if layer.get("apt"):
@@ -516,7 +432,7 @@ def install_layer(layer: Json, prefix: Optional[Path], cache: Path, sources: Jso
         forget_addresses(layer["pip"], python)
     for package in layer.get("pip", ()):
         if package["name"] == "triton" and prefix and (prefix / "compiler").exists():
-            show_triton_the_stub(package["version"], prefix)
+            set_up_toolchain(prefix, "triton", package["version"])
     compile_bytecode(python)
 
 
@@ -584,6 +500,7 @@ if __name__ == "__main__":
     try:
         main()
     except (InstallError, OSError) as problem:
-        sys.exit("error: %s" % problem)
+        print("error: %s" % problem, file=sys.stderr)
+        sys.exit(FAILURE_STATUS)
 
-# cudamatrix replaces this file only while it has this checksum: c64eaf50124d7dda
+# cudamatrix replaces this file only while it has this checksum: d6238cdcf0d041d0

@@ -39,6 +39,7 @@ from {GUEST_PACKAGE}.agent import main
 main(home)
 """
 Cargo = Literal["workspace", "ptx cache"]
+_BUILD_SCRIPTS = ("install.py", "toolchain.py")
 _CHUNK = 1 << 20
 _SILENCE_LIMIT = 240  # seconds; the agent speaks every second while a trial runs
 
@@ -63,7 +64,7 @@ class Channel(Protocol):
 @cache
 def guest_files() -> dict[str, str]:
     root = Path(guest.__file__).parent
-    paths = sorted(path for path in root.rglob("*.py") if path.name != "install.py")
+    paths = sorted(path for path in root.rglob("*.py") if path.name not in _BUILD_SCRIPTS)
     return {path.relative_to(root).as_posix(): path.read_text() for path in paths}
 
 

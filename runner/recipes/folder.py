@@ -7,16 +7,8 @@ from pathlib import Path
 
 from runner.model.errors import StackUnavailable
 from runner.model.files import keep_out_of_git, write_atomically
-from runner.recipes.recipe import (
-    INSTALLER,
-    LOCK_FILE,
-    Recipe,
-    has_own_checksum,
-    read_lock,
-    refuse_link,
-)
+from runner.recipes.recipe import LOCK_FILE, Recipe, has_own_checksum, read_lock, refuse_link
 
-_PROGRAMS = ("Dockerfile", INSTALLER.name)
 # The first release wrote no checksums. It had this installer, and another remark in Dockerfiles.
 _FIRST_INSTALLER = "80ddeecd3503b147d5ef58b68e4f0311a135c922c6e735725050669c933077bd"
 _FIRST_REMARK = ("To change it, edit a copy.", "Edits here are overwritten.")
@@ -69,7 +61,7 @@ def _remove_own_gitignore(folder: Path) -> None:
 
 
 def _foreign_files(recipe: Recipe, folder: Path) -> list[Path]:
-    paths = (folder / name for name in _PROGRAMS)
+    paths = (folder / name for name in recipe.files if name != LOCK_FILE)
     return [path for path in paths if os.path.lexists(path) and not _is_ours(path, recipe)]
 
 

@@ -43,11 +43,17 @@ class Recipe:
     @cached_property
     def files(self) -> dict[str, str]:
         """The whole build context."""
+        scripts = [INSTALLER, install.TOOLCHAIN_SCRIPT] if self._toolchain_layer else [INSTALLER]
         return {
             "Dockerfile": _with_checksum(self.dockerfile()),
             LOCK_FILE: self.lock.to_text(),
-            INSTALLER.name: _installer_text(),
+            **{script.name: _script_text(script) for script in scripts},
         }
+
+    @property
+    def _toolchain_layer(self) -> str | None:
+        """The name of the first layer that holds a compiler."""
+        return next((layer.name for layer in self.lock.layers if layer.toolchain), None)
 
     @cached_property
     def digest(self) -> str:
@@ -60,6 +66,7 @@ class Recipe:
             stack=self.stack,
             lock=self.lock,
             steps=self.steps,
+            toolchain_layer=self._toolchain_layer,
             default_base=DEFAULT_BASE,
             glibc_tunables=GLIBC_TUNABLES,
             home=IMAGE_HOME,
@@ -83,8 +90,8 @@ def _template() -> "jinja2.Template":
 
 
 @cache
-def _installer_text() -> str:
-    return _with_checksum(INSTALLER.read_text())
+def _script_text(script: Path) -> str:
+    return _with_checksum(script.read_text())
 
 
 def _with_checksum(text: str) -> str:
