@@ -23,9 +23,9 @@ from docker.errors import APIError
 
 from benchmarks.measuring import ROOT, Target, conclude, cudamatrix
 from runner.engines.docker import build_cache
-from runner.engines.docker.builder import context_of, prefers_buildkit
+from runner.engines.docker.builder import context_of, why_not_buildkit
 from runner.engines.docker.client import Api, connect
-from runner.engines.docker.images import Images, error_in
+from runner.engines.docker.images import Images
 from runner.model.settings import Settings
 from runner.stacks.sources import Sources
 
@@ -36,18 +36,22 @@ _NO_NETWORK = {"https_proxy": "http://127.0.0.1:0", "http_proxy": "http://127.0.
 
 @cache
 def daemon() -> Api:
-    api = connect()
-    api.params["version"] = 2 if prefers_buildkit(api.info()) else 1
-    return api
+    return connect()
 
 
 def plain_build(tag: str, dockerfile: str, files: dict[str, str] | None = None) -> str:
-    context = context_of({"Dockerfile": dockerfile, **(files or {})})
-    for message in daemon().build(
-        fileobj=context, custom_context=True, tag=tag, network_mode="host", rm=True, decode=True
-    ):
-        if problem := error_in(message):
-            sys.exit(problem)
+    """With the builder that cudamatrix takes."""
+    has_buildkit = not why_not_buildkit(daemon().info())
+    with context_of({"Dockerfile": dockerfile, **(files or {})}) as context:
+        done = subprocess.run(
+            ["docker", "build", "--network=host", f"--tag={tag}", "-"],
+            env={**os.environ, "DOCKER_BUILDKIT": str(int(has_buildkit))},
+            stdin=context,
+            capture_output=True,
+            text=True,
+        )
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
     return tag
 
 

@@ -19,9 +19,6 @@ from runner.stacks.local_faults import local_fault
 from runner.stacks.sources import Sources
 
 _DISK_FULL = re.compile(r"(?i)no space left|quota exceeded")
-_KILLED = re.compile(
-    r"\b(137|143|241|247)\b|status -|context canceled|without an image|shutting down"
-)
 
 
 @dataclass(frozen=True)
@@ -100,7 +97,8 @@ class BuildLog:
             self._tail.append(line)
             self.progress.detail(line)
 
-    def failure(self, fallback: str) -> CudamatrixError:
+    def failure(self, fallback: str, *, was_killed: bool = False) -> CudamatrixError:
+        """The error to raise. `fallback` explains it where the output holds no error."""
         lines = list(self._tail)
         first = next((n for n, line in enumerate(lines) if line.lower().startswith("error")), None)
         reason = " ".join(lines[first:] if first is not None else [*lines[-4:], fallback])
@@ -109,6 +107,6 @@ class BuildLog:
             return HostProblem(f"The disk filled up during the build. Make room. {reason}")
         if fault := local_fault(reason, self._sources.cache.parent):
             return fault
-        if first is None and _KILLED.search(fallback):
+        if first is None and was_killed:
             return PassingFault(f"The build was stopped from outside. {fallback}")
         return StackUnavailable(f"The build failed. {reason}")

@@ -39,6 +39,17 @@ class HostGpus:
     in_mig_mode: tuple[int, ...] = ()
     """The indexes of those that are split into instances."""
 
+    @classmethod
+    def from_inventory(cls, taken: dict[str, Any], remote: str | None) -> "HostGpus":
+        gpus = tuple(map(Gpu.model_validate, taken["gpus"]))
+        found = cls(gpus, taken["why_none"], remote, tuple(taken["in_mig_mode"]))
+        return replace(found, why_none=found.why_hidden()) if gpus else found
+
+    def why_hidden(self) -> str:
+        """Why a machine that has GPUs may offer none."""
+        is_mig = "MIG-" in (self._variable or "") or (self.in_mig_mode and self._listed())
+        return _NO_MIG if is_mig else "CUDA_VISIBLE_DEVICES hides them"
+
     def choose(self, wanted: Sequence[str] = ()) -> list[Gpu]:
         """By nvidia-smi's index, UUID or `all`; or else the first that the user's CUDA sees."""
         if not wanted:
@@ -80,11 +91,11 @@ class HostGpus:
         has_numbers = self._variable is None or any(
             name.strip().isdigit() for name in self._variable.split(",")
         )
-        if has_numbers and not self.remote and self._may_be_numbered_otherwise():
-            return self._offered(driver.ask("visible_gpus")) or self._listed()
+        if has_numbers and not self.remote and self.may_be_renumbered():
+            return self.offered(driver.ask("visible_gpus")) or self._listed()
         return self._listed()
 
-    def _may_be_numbered_otherwise(self) -> bool:
+    def may_be_renumbered(self) -> bool:
         """CUDA passes over cards that it may not use, and by default puts the fastest first."""
         has_gaps = any(gpu.index != place for place, gpu in enumerate(self.gpus))
         has_mig = bool(self.in_mig_mode) and len(self.gpus) > 1
@@ -92,7 +103,7 @@ class HostGpus:
         is_by_bus = not self.remote and os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
         return has_gaps or has_mig or (len(kinds) > 1 and not is_by_bus)
 
-    def _offered(self, answer: Any) -> list[Gpu]:
+    def offered(self, answer: Any) -> list[Gpu]:
         """`answer` is that of `driver.visible_gpus`, if it gave one."""
         uuids = answer["uuids"] if answer else ()
         return [gpu for uuid in uuids for gpu in self.gpus if gpu.uuid == uuid]
@@ -115,7 +126,7 @@ class HostGpus:
 
 
 def find_gpus() -> HostGpus:
-    return _from_inventory(inventory.take(), remote=None)
+    return HostGpus.from_inventory(inventory.take(), remote=None)
 
 
 def gpus_in(session: Session, host: str) -> HostGpus:
@@ -134,20 +145,9 @@ def gpus_in(session: Session, host: str) -> HostGpus:
 
     if not (taken := ask("inventory")):
         return HostGpus(remote=host)
-    found = _from_inventory(taken, host)
-    first = (
-        found._offered(ask("driver", "visible_gpus")) if found._may_be_numbered_otherwise() else []
-    )
+    found = HostGpus.from_inventory(taken, host)
+    first = found.offered(ask("driver", "visible_gpus")) if found.may_be_renumbered() else []
     return replace(found, gpus=tuple(dict.fromkeys([*first, *found.gpus])))
-
-
-def _from_inventory(taken: dict[str, Any], remote: str | None) -> HostGpus:
-    gpus = tuple(map(Gpu.model_validate, taken["gpus"]))
-    found = HostGpus(gpus, taken["why_none"], remote, tuple(taken["in_mig_mode"]))
-    if not gpus:
-        return found
-    is_mig = "MIG-" in (found._variable or "") or (found.in_mig_mode and found._listed())
-    return replace(found, why_none=_NO_MIG if is_mig else "CUDA_VISIBLE_DEVICES hides them")
 
 
 def driver_libraries() -> dict[str, Path]:

@@ -5,7 +5,6 @@ import platform
 import shutil
 import signal
 import subprocess
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -95,22 +94,11 @@ class LocalEngine:
             log.begin(step)
             layer = folder / "layers" / f"{step.layer.name}.json"
             command = install.layer_command(layer, folder / "env", self._downloads)
-            with subprocess.Popen(
-                [sys.executable, "-I", supervisor.__file__, *command],
-                env={**self._users, **self._sources.for_this_host()},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                errors="replace",
-                start_new_session=True,
-            ) as process:
-                assert process.stdin
-                log.progress.stop.breaks(process.stdin.close)
-                for line in process.stdout or ():
-                    log.add(line)
-                process.wait()
-            if process.returncode:
-                raise log.failure(f"The installer ended with status {process.returncode}.")
+            environment = self._users | self._sources.for_this_host()
+            if status := supervisor.run(command, environment, log.add, log.progress.stop.breaks):
+                was_killed = status - 128 in (signal.SIGKILL, signal.SIGTERM)
+                reason = f"The installer ended with status {status}."
+                raise log.failure(reason, was_killed=was_killed)
 
     def adopt(self, stack: Stack, progress: Progress) -> Installed:
         if stack.request.env is None:
@@ -158,7 +146,7 @@ class LocalEngine:
             raise HostProblem(f"Cannot run {command[0]}: {error.strerror}.") from error
         finally:
             signal.signal(signal.SIGINT, before)
-        return status if status >= 0 else 128 - status
+        return supervisor.shell_status(status)
 
     def room_to_build(self, recipe: Recipe) -> int:
         return sum(step.installed_size + step.download_size for step in recipe.steps)

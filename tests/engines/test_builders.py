@@ -1,22 +1,23 @@
 """Docker's two builders, in a daemon of their own."""
 
-import io
 import json
 import os
+import shutil
+import subprocess
+import threading
 from pathlib import Path
 
 import docker
 import pytest
 
 from runner.engines.base import Installed
-from runner.engines.docker.builder import prefers_buildkit
 from runner.engines.docker.engine import DockerEngine
 from runner.engines.docker.images import uses_containerd
 from runner.model.settings import Settings
 from runner.recipes.recipe import RECIPE_LABEL
 from runner.stacks.sources import Sources
-from tests.support.docker import private_daemon, users_base
-from tests.support.needs import need
+from tests.support.cli import wait_until
+from tests.support.docker import build, path_with_buildkit, private_daemon, users_base
 from tests.support.wheels import wheel
 
 BIG = 8_000_000
@@ -39,7 +40,7 @@ def daemon(client, tmp_path_factory):
 def own(project, daemon, tmp_path):
     project.env["CUDAMATRIX_CACHE"] = tmp_path / "cache"  # `clean` would empty the shared one
     project.env |= {"DOCKER_HOST": daemon[0], "DOCKER_TLS_VERIFY": None, "DOCKER_BUILDKIT": None}
-    need(prefers_buildkit(daemon[1].info()), "needs a Docker with BuildKit")
+    project.env["PATH"] = path_with_buildkit()
     return daemon[1]
 
 
@@ -66,7 +67,8 @@ def big_files(daemon):
 
 @pytest.mark.parametrize("has_buildkit", [True, False])
 def test_either_builds_and_clean_frees_its_files(project, daemon, own, flags, has_buildkit):
-    project.env["DOCKER_BUILDKIT"] = int(has_buildkit)
+    if not has_buildkit:
+        project.env["PATH"] = project.folder  # which holds no docker program
     done = project("run", *flags, "--trials", 1, "--", "python", "-c", "import big")
     assert "pass 0/1" in done.stdout
     assert done.stderr.count("Installing big 1.0") == 1
@@ -79,9 +81,8 @@ def test_either_builds_and_clean_frees_its_files(project, daemon, own, flags, ha
 
 
 def test_removing_a_stack_frees_it_and_no_other_cache(project, daemon, own, flags, monkeypatch):
-    with docker.APIClient(daemon[0]) as api:
-        api.params["version"] = 2
-        list(api.build(fileobj=io.BytesIO(b"FROM base\nRUN touch /mine"), network_mode="host"))
+    command, options = ["docker", "build", "--network=host", "-"], {"DOCKER_BUILDKIT": 1}
+    subprocess.run(command, input="FROM base\nRUN touch /mine", **project.options(options))
     own.images.prune()
     (mine,) = [key for key, record in cached(own).items() if "/mine" in record["Description"]]
     assert not cached(own)[mine]["Shared"]
@@ -93,6 +94,59 @@ def test_removing_a_stack_frees_it_and_no_other_cache(project, daemon, own, flag
     engine.remove(Installed(built["location"], "", ours=True))
     assert big_files(daemon) == []
     assert mine in cached(own)
+
+
+def test_builder_is_named_where_it_is_the_slower(project, own, daemon, monkeypatch):
+    def describe(**variables):
+        for name, value in (variables | {"DOCKER_HOST": daemon[0]}).items():
+            monkeypatch.setenv(name, str(value))
+        engine = DockerEngine.connect(Settings(project.folder), Sources(project.folder))
+        return engine.describe_builder()
+
+    assert describe(PATH=project.env["PATH"], DOCKER_BUILDKIT="") == ""
+    assert "DOCKER_BUILDKIT" in describe(DOCKER_BUILDKIT=0)
+    assert "buildx" in describe(PATH=project.folder, DOCKER_BUILDKIT="")
+
+
+def test_without_the_program_one_image_is_saved_and_the_rest_names_its_cure(project, own):
+    other = build(own, "FROM base\nENV OTHER=1", "other")
+    project("run", "--image", "base", other, "--trials", 1, "--", "true")
+    save, bare = ["share", "save", "--allow-cpu"], {"PATH": project.folder}
+    for words in ([*save, "both.tar"], ["shell", "--image", "base"]):
+        assert "needs the `docker` program" in project(*words, env=bare, code=3).stderr
+    assert not (project.folder / "both.tar").exists()
+    project(*save, "one.tar", "--image", other, env=bare)
+    project(*save, "both.tar")
+    one, both = (project.folder / name for name in ("one.tar", "both.tar"))
+    assert one.stat().st_size < both.stat().st_size < one.stat().st_size * 1.1
+    with both.open("rb") as file:
+        assert len(own.images.load(file)) == 2
+    shutil.rmtree(project.folder)
+
+
+def command_lines_with(text):
+    listing = subprocess.run(["ps", "-eww", "-o", "args="], capture_output=True, text=True).stdout
+    return [line for line in listing.splitlines() if text in line]
+
+
+def test_build_shows_no_setting_in_a_command_line_and_ends_with_a_kill(project, index, own):
+    index.add(wheel("held", "1.0"))
+    arrived, released = threading.Event(), threading.Event()
+
+    def hold(path):
+        if "/files/uv-" in path:
+            arrived.set()
+            released.wait(60)
+
+    index.before_answer = hold
+    with project.begin("build", "--engine=docker", "--image", "base", "--pip", "held") as process:
+        assert arrived.wait(60)
+        tag = f"--tag=cudamatrix:{next(project.folder.glob('dockerfiles/*')).name}"
+        assert "--build-arg=FTP_PROXY " in command_lines_with(tag)[-1]
+        assert command_lines_with(index.url) == []
+        process.kill()
+    wait_until(lambda: not command_lines_with(tag), 10)
+    released.set()
 
 
 def test_mirror_that_only_the_hosts_file_knows(project, index, flags):

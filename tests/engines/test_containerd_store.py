@@ -17,7 +17,7 @@ from runner.engines.docker.storage import image_folders
 from runner.model.settings import Settings
 from runner.stacks.sources import Sources
 from tests.support.cli import wait_until
-from tests.support.docker import private_daemon, users_base
+from tests.support.docker import path_with_buildkit, private_daemon, users_base
 from tests.support.index import free_port, running
 from tests.support.needs import need
 from tests.support.wheels import wheel
@@ -111,6 +111,7 @@ def test_stack_is_built_on_the_local_image_when_its_tag_has_moved(
         assert owner == "user" or "error" not in own.images.push(name)
     index.add(wheel("extra", "1.0"))
     project.env |= {"DOCKER_HOST": daemon, "CUDAMATRIX_CACHE": tmp_path / "cache"}
+    project.env["PATH"] = path_with_buildkit()
     done = project("build", "--json", "--engine=docker", "--image", name, "--pip", "extra")
     (built,) = json.loads(done.stdout)["stacks"]
     assert "OWNER=user" in own.images.get(built["location"]).attrs["Config"]["Env"]
@@ -121,8 +122,8 @@ class _LaterDaemon(BaseHTTPRequestHandler):
     """No released daemon has dropped the key `BuildCache` yet."""
 
     def do_GET(self):
-        items = [{"ID": "ours", "Description": "RUN install.py"}] * ("verbose=1" in self.path)
-        self._send({"BuildCacheUsage": {"Items": items}})
+        records = [{"ID": "ours", "Description": "RUN install.py"}]
+        self._send({"BuildCacheUsage": {}} if "/v1.53/" in self.path else {"BuildCache": records})
 
     def do_POST(self):
         self._send({"SpaceReclaimed": 7 * ("ours" in self.path)})
@@ -133,8 +134,9 @@ class _LaterDaemon(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(document).encode())
 
 
-def test_build_cache_is_freed_through_the_newer_api():
+def test_build_cache_is_freed_in_a_daemon_with_a_newer_api(monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), _LaterDaemon)
     address = f"tcp://127.0.0.1:{server.server_port}"
+    monkeypatch.setenv("DOCKER_HOST", address)
     with running(server), docker.APIClient(address, version="1.53") as api:
         assert build_cache.prune(api, "install.py") == 7

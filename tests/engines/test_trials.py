@@ -249,6 +249,7 @@ def test_shell_runs_in_the_stack(project, stack):
     script = "python3 -c 'import torch; print(torch.__version__)'; exit 5"
     assert project("shell", *stack, stdin=script, code=5).stdout == "1.6.0\n"
     assert project("shell", *stack, "--", "sh", "-c", "echo $CUDAMATRIX_DEVICE").stdout == "cpu\n"
+    assert "no-such-program" in project("shell", *stack, "--", "no-such-program", code=3).stderr
 
 
 def test_shell_on_a_terminal(project, stack):

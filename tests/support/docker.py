@@ -27,6 +27,19 @@ def connect():
     return client
 
 
+def path_with_buildkit():
+    """A PATH whose first `docker` program can use BuildKit. The machine's own first may not."""
+    for folder in os.get_exec_path():
+        if program := shutil.which("docker", path=folder):
+            environment = {**os.environ, "DOCKER_BUILDKIT": "1"}
+            asked = subprocess.run(
+                [program, "build", "--help"], env=environment, capture_output=True
+            )
+            if b"--progress" in asked.stdout:
+                return os.pathsep.join([folder, os.environ["PATH"]])
+    return need(False, "needs a docker program with BuildKit")
+
+
 def users_base(client):
     name = os.environ.get("CUDAMATRIX_BASE") or DEFAULT_BASE
     with suppress(DockerException):

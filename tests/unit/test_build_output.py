@@ -1,16 +1,9 @@
-"""What Docker's builders say, and the flushing beside a build."""
-
-import base64
-import os
-import threading
-from pathlib import Path
+"""What Docker's builders say, and which of their layers are ours."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from runner.engines.base import BuildLog
-from runner.engines.docker import build_cache, images, writeback
+from runner.engines.docker import build_cache, images
 from runner.engines.docker.build_output import BuildOutput
 from runner.model.events import Progress
 from runner.recipes.recipe import Recipe, read_lock
@@ -21,84 +14,71 @@ LOCK = read_lock(ROOT / "dockerfiles/torch1.6.0-cuda10.2-cudnn7.6.5-py3.7")
 RUN = "[stage-2 4/6] RUN python3 /opt/cudamatrix/install.py layer /opt/cudamatrix/{}.json"
 
 
-def varint(number):
-    return bytes([number & 0x7F | 0x80]) + varint(number >> 7) if number > 127 else bytes([number])
+# As Docker 28 with buildx prints it. Docker 20.10 also prints each step's digest.
+FAILED_BUILD = f"""#0 building with "default" instance using docker driver
+
+#7 {RUN.format("framework")}
+#7 sha256:f77c3a977f1fa8747657de496fce32e7f29d7b1d312f0d9883560f87749097f3
+#7 0.113 Downloading torch
+#7 ...
+
+#7 {RUN.format("framework")}
+#7 12.72 error: uv failed.
+#7 ERROR: executor failed running [/bin/sh -c python3 install.py]: exit code: 3
+------
+ > {RUN.format("framework")}:
+12.72 error: uv failed.
+------
+ERROR: failed to build: failed to solve: executor failed running
+"""
 
 
-def field(number, value):
-    if isinstance(value, int):
-        return varint(number << 3) + varint(value)
-    return varint(number << 3 | 2) + varint(len(value)) + value
-
-
-def vertex(name, has_started=True):
-    started = field(5, field(1, 1798225858)) if has_started else b""
-    return field(1, field(1, b"sha256:0") + field(3, name.encode()) + field(4, 1) + started)
-
-
-def output(text):
-    return field(3, field(1, b"sha256:0") + field(3, 2) + field(4, text))
-
-
-def message(*parts):
-    return {"id": "moby.buildkit.trace", "aux": base64.b64encode(b"".join(parts)).decode()}
-
-
-def follow(tmp_path, *messages):
+def follow(tmp_path, plain="", classic=()):
     events = []
     log = BuildLog(Sources(tmp_path), Progress(events.append))
     reader = BuildOutput(Recipe(None, LOCK), log)
-    for each in messages:
-        reader.read(each)
-    reader.finish()
+    for line in plain.splitlines(keepends=True):
+        reader.read_buildkit(line)
+    for message in classic:
+        reader.read_classic(message)
     return reader, log, events
 
 
-@given(st.lists(st.text()), st.lists(st.binary(max_size=400)), st.integers(0, 2**64))
-def test_trace_is_read_past_fields_that_are_unknown(names, texts, number):
-    unknown = field(99, number) + varint(98 << 3 | 1) + bytes(8) + varint(97 << 3 | 5) + bytes(4)
-    parts = [unknown, *map(vertex, names), vertex("later", has_started=False), *map(output, texts)]
-    assert build_cache.trace_in(message(*parts)) == build_cache.Trace(names, b"".join(texts))
-
-
-@given(st.binary())
-def test_damaged_trace_invents_nothing(data):
-    assert len(build_cache.trace_in(message(data)).output) <= len(data)
-
-
 def test_steps_begin_once_and_in_order_though_cached_ones_go_unnamed(tmp_path):
-    framework = vertex(RUN.format("framework"))
-    waiting = vertex(RUN.format("packages"), has_started=False)
-    _, log, events = follow(
-        tmp_path, message(waiting, framework), message(framework, vertex(RUN.format("python")))
-    )
+    _, log, events = follow(tmp_path, FAILED_BUILD + f"#6 {RUN.format('python')}")
     assert log.steps_begun == 2
-    assert [event.text.split()[1] for event in events] == ["the", "the", "Python", "torch"]
+    begun = [event.text.split()[1] for event in events if not event.detail]
+    assert begun == ["the", "the", "Python", "torch"]
+
+
+def test_only_a_steps_own_output_is_shown_and_the_first_error_is_kept(tmp_path):
+    reader, _, events = follow(tmp_path, FAILED_BUILD)
+    assert [e.detail for e in events if e.detail] == ["Downloading torch", "error: uv failed."]
+    assert reader.problem.endswith("exit code: 3")
 
 
 def test_line_is_whole_however_it_is_cut(tmp_path):
-    line = "error: Cannot fetch https://me:sécret@host/x\n".encode()
-    reader, _, events = follow(tmp_path, *(message(output(bytes([byte]))) for byte in line))
+    line = "error: Cannot fetch https://me:sécret@host/x"
+    _, _, events = follow(tmp_path, classic=[*({"stream": c} for c in line), {"error": "failed"}])
     assert [event.detail for event in events] == ["error: Cannot fetch https://***@host/x"]
-    assert reader.has_installer_failed
 
 
 def test_password_of_a_proxy_with_no_scheme_is_hidden(tmp_path, monkeypatch):
     monkeypatch.setenv("https_proxy", "me:a-long-password@proxy:3128")
-    _, _, events = follow(tmp_path, message(output(b"By me:a-long-password@proxy:3128")))
+    _, _, events = follow(tmp_path, classic=[{"stream": "By me:a-long-password@proxy:3128\n"}])
     assert [event.detail for event in events] == ["By me:***@proxy:3128"]
 
 
 @pytest.mark.parametrize(
     ("step", "line", "expected"),
     [
-        ("RUN python3 install.py tools uv", b"whatever pip says", True),
-        (RUN.format("framework"), b"Caused by: dns error", True),
-        (RUN.format("framework"), b"Hash mismatch", False),
+        ("[installer 3/3] RUN python3 install.py tools uv", "whatever pip says", True),
+        (RUN.format("framework"), "Caused by: dns error", True),
+        (RUN.format("framework"), "Hash mismatch", False),
     ],
 )
 def test_failures_that_the_classic_builder_may_not_have(tmp_path, step, line, expected):
-    reader, _, _ = follow(tmp_path, message(vertex(step)), message(output(line)))
+    reader, _, _ = follow(tmp_path, f"#5 {step}\n#5 0.1 {line}\n")
     assert reader.may_have_missed_a_host == expected
 
 
@@ -130,23 +110,3 @@ def test_cache_of_ours_is_told_from_the_users():
         record("theirs", "base", "[2/2] COPY . ."),
     ]
     assert build_cache._lineage(records, "install.py") == ["copy", "ours", "base"]
-
-
-def test_disk_is_flushed_through_a_folder_that_the_user_may_open(tmp_path, monkeypatch):
-    (closed := tmp_path / "docker").mkdir()
-    flushed, seen, plain_open = threading.Event(), set(), os.open
-
-    def refusing_open(path, flags):
-        if path == closed:
-            raise PermissionError
-        return plain_open(path, flags)
-
-    def flush(descriptor):
-        seen.add(Path(f"/proc/self/fd/{descriptor}").resolve())
-        flushed.set()
-
-    monkeypatch.setattr(os, "open", refusing_open)
-    monkeypatch.setattr(writeback, "_flush", flush)
-    with writeback.writing_back(closed):
-        assert flushed.wait(30)
-    assert seen == {tmp_path.resolve()}

@@ -18,12 +18,11 @@ def daemon_settings() -> dict[str, Any]:
     from docker.utils import kwargs_from_env
 
     settings: dict[str, Any] = dict(kwargs_from_env())
-    if "base_url" in settings or not (name := _context_name()):
-        return settings
-    context: Any = ContextAPI.get_context(name)
-    if context is None:
-        raise HostProblem(f"There is no Docker context {name}. See `docker context ls`.")
-    return {"base_url": context.Host, "tls": context.TLSConfig}
+    if name := context_name():
+        settings = ContextAPI.kwargs_from_context(name)
+        if not settings:
+            raise HostProblem(f"There is no Docker context {name}. See `docker context ls`.")
+    return settings
 
 
 def is_remote() -> bool:
@@ -32,7 +31,7 @@ def is_remote() -> bool:
 
 def remote_address() -> str | None:
     address = os.environ.get("DOCKER_HOST", "")
-    if not address and _context_name():
+    if context_name():
         with suppress(Exception):  # connecting will say what is wrong
             address = daemon_settings()["base_url"]
     return (
@@ -44,7 +43,10 @@ def names_another_machine(address: str) -> bool:
     return address.startswith("ssh:") or not _LOOPBACK.match(address)
 
 
-def _context_name() -> str | None:
+def context_name() -> str | None:
+    """None for the default one. The SDK can tell too, but importing it slows every command."""
+    if os.environ.get("DOCKER_HOST"):
+        return None
     name = os.environ.get("DOCKER_CONTEXT")
     with suppress(OSError, ValueError, KeyError, TypeError, RuntimeError):
         folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")

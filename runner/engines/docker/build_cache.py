@@ -1,66 +1,15 @@
-"""What the SDK lacks for BuildKit: reading its progress, and freeing its cache."""
+"""Freeing cudamatrix's part of BuildKit's cache, which the daemon's filters cannot pick out."""
 
-import base64
 import re
-from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import Any
 
-from runner.engines.docker.client import Api
+from runner.engines.docker.client import Api, connect
+from runner.model.versions import numbers
 
 Json = dict[str, Any]
 
-# Field numbers in BuildKit's control.proto: of StatusResponse, of Vertex, and of VertexLog.
-_VERTEXES, _LOGS = 1, 3
-_NAME, _STARTED = 3, 5
-_TEXT = 4
-_VARINT, _WITH_LENGTH, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 _IDS_AT_ONCE = 100
-
-
-@dataclass
-class Trace:
-    begun: list[str] = field(default_factory=list)
-    """Instructions that run, have run or were cached. Each may be reported many times."""
-    output: bytes = b""
-
-
-def trace_in(message: Json) -> Trace:
-    if message.get("id") != "moby.buildkit.trace":
-        return Trace()
-    status = _fields(base64.b64decode(message.get("aux") or ""))
-    vertexes = (vertex for vertex in map(_fields, status[_VERTEXES]) if vertex[_STARTED])
-    return Trace(
-        begun=[name.decode(errors="replace") for vertex in vertexes for name in vertex[_NAME]],
-        output=b"".join(text for log in status[_LOGS] for text in _fields(log)[_TEXT]),
-    )
-
-
-def _fields(message: bytes) -> defaultdict[int, list[bytes]]:
-    """The texts and inner messages of a protocol buffer. Numbers are passed over."""
-    found, at = defaultdict(list), 0
-    while at < len(message):
-        key, at = _varint(message, at)
-        number, kind = divmod(key, 8)
-        if kind == _VARINT:
-            _, at = _varint(message, at)
-        elif kind == _WITH_LENGTH:
-            size, at = _varint(message, at)
-            found[number].append(message[at : at + size])
-            at += size
-        else:
-            at += _FIXED_SIZES.get(kind, len(message))
-    return found
-
-
-def _varint(data: bytes, start: int) -> tuple[int, int]:
-    """Its value, and where it ends."""
-    value = 0
-    for at in range(start, len(data)):
-        value |= (data[at] & 0x7F) << 7 * (at - start)
-        if data[at] < 0x80:
-            return value, at + 1
-    return value, len(data)
+_LAST_API_WITH_RECORDS = "1.51"  # later ones deprecate `BuildCache` in the answer of `df`
 
 
 def prune(api: Api, mark: str, *, has_no_images: bool = False) -> int:
@@ -77,11 +26,8 @@ def prune(api: Api, mark: str, *, has_no_images: bool = False) -> int:
 
 
 def _cache_records(api: Api) -> list[Json]:
-    # Without the type, the daemon would also weigh every volume.
-    params = {"type": "build-cache", "verbose": "1"}
-    usage = api._result(api._get(api._url("/system/df"), params=params), True)
-    since_api_1_52 = (usage.get("BuildCacheUsage") or {}).get("Items")
-    return since_api_1_52 or usage.get("BuildCache") or []
+    with connect(min(api.api_version, _LAST_API_WITH_RECORDS, key=numbers)) as older:
+        return older.df().get("BuildCache") or []
 
 
 def _prune(api: Api, ids: list[str], *, even_if_held: bool) -> int:

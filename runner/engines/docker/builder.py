@@ -1,25 +1,24 @@
-"""Building a recipe's image: with BuildKit where that is known to serve, else the classic way."""
+"""Building a recipe's image: with BuildKit where that is possible and safe, else classically."""
 
 import io
-import json
 import os
+import re
 import tarfile
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO
 
-from docker.errors import APIError
-from docker.types import CancellableStream
+from docker.utils.config import load_general_config
 
 from runner.engines.base import BuildLog
+from runner.engines.docker import program
 from runner.engines.docker.build_output import BuildOutput
-from runner.engines.docker.client import Api, connect, describe, explained
+from runner.engines.docker.client import classic_builder, explained
 from runner.engines.docker.images import Images, Json, uses_containerd
-from runner.engines.docker.storage import image_folders
-from runner.engines.docker.writeback import writing_back
-from runner.guest.install import SETTINGS_CARRIERS
+from runner.guest.install import FAILURE_STATUS, SETTINGS_CARRIERS
 from runner.model.errors import StackUnavailable
-from runner.model.events import Event, Stop
+from runner.model.events import Event
 from runner.recipes.recipe import Recipe
 from runner.stacks.sources import Sources, without_secrets
 
@@ -28,53 +27,51 @@ _WENT_CLASSIC = (
     "Set DOCKER_BUILDKIT=0 to go straight to that."
 )
 # The usual level takes most of a build's time, and saves little more.
-_QUICK_GZIP = json.dumps([{"Type": "moby", "Attrs": {"compression-level": "1"}}])
+_QUICK_GZIP = "--output=type=image,compression-level=1"
+# In Docker's words. 137 and 143 are the statuses of SIGKILL and SIGTERM.
+_KILLED = re.compile(r"\b(137|143)\b|context canceled|shutting down")
+_INSTALLER_FAILED = re.compile(rf"exit code: {FAILURE_STATUS}$")
 
 
 class Builder:
-    def __init__(self, images: Images, daemon: Json, sources: Sources, is_here: bool) -> None:
-        self._images, self._daemon, self._sources, self._is_here = images, daemon, sources, is_here
+    def __init__(self, images: Images, daemon: Json, sources: Sources) -> None:
+        self._images, self._daemon, self._sources = images, daemon, sources
+        # The host's network is the one on which the user's mirror, proxy and VPN work.
+        is_remapped = any("userns" in each for each in daemon.get("SecurityOptions") or ())
+        self._network = "default" if is_remapped else "host"
 
     def build(self, recipe: Recipe, base: str, base_id: str, tag: str, log: BuildLog) -> None:
         arguments = {"BASE": base, **self._sources.for_image_build()}
-        for_buildkit = self._for_buildkit(arguments | {"BASE": self._pinned(base, base_id)})
-        with explained("build the image"), self._writing_back():
-            if for_buildkit and self._try_buildkit(recipe, tag, for_buildkit, log):
+        uses_buildkit = _is_safe_for_buildkit(arguments) and not why_not_buildkit(self._daemon)
+        with explained("build the image"):
+            if uses_buildkit and self._try_buildkit(recipe, base_id, tag, arguments, log):
                 return
             self._build_classically(recipe, tag, arguments, log)
-        if for_buildkit:
+        if uses_buildkit:
             log.progress.emit(Event("warning", _WENT_CLASSIC))
 
-    def _pinned(self, base: str, base_id: str) -> str:
-        """With containerd's store, BuildKit takes a bare tag from the registry if it can."""
-        return f"{base}@{base_id}" if uses_containerd(self._daemon) and "@" not in base else base
-
-    def _for_buildkit(self, arguments: dict[str, str]) -> dict[str, str] | None:
-        """None where it must not be used."""
-        first, second = SETTINGS_CARRIERS
-        if (
-            not prefers_buildkit(self._daemon)
-            or _has_login(arguments)  # it keeps the arguments of past builds
-            # It takes the two for one.
-            or arguments[second]
-        ):
-            return None
-        return arguments | {second: arguments[first]}
-
     def _try_buildkit(
-        self, recipe: Recipe, tag: str, arguments: dict[str, str], log: BuildLog
+        self, recipe: Recipe, base_id: str, tag: str, arguments: dict[str, str], log: BuildLog
     ) -> bool:
         """False if it failed in a way that the classic builder may not."""
+        first, second = SETTINGS_CARRIERS
+        arguments = arguments | {second: arguments[first]}
+        options = [f"--tag={tag}", f"--network={self._network}"]
+        if uses_containerd(self._daemon):
+            options.append(_QUICK_GZIP)
+            if "@" not in arguments["BASE"]:  # or BuildKit would take the tag from the registry
+                arguments["BASE"] += f"@{base_id}"
         output = BuildOutput(recipe, log)
-        try:
-            self._send(recipe, tag, arguments, output, version=2)
-        except APIError as refusal:
-            output.problem = describe(refusal)
-        if output.problem is None:
+        with context_of(recipe.files) as context:
+            stop = log.progress.stop
+            status = program.build(context, options, arguments, output.read_buildkit, stop)
+        if status == 0:
             return True
-        failure = log.failure(output.problem)
+        stop.check()
+        problem = output.problem or output.last_line
+        failure = log.failure(problem, was_killed=status > 128 or bool(_KILLED.search(problem)))
         # Its steps do not see the host's /etc/hosts, nor always its name server.
-        is_the_stacks = output.has_installer_failed and not output.may_have_missed_a_host
+        is_the_stacks = _INSTALLER_FAILED.search(problem) and not output.may_have_missed_a_host
         if is_the_stacks or not isinstance(failure, StackUnavailable):
             raise failure
         log.start_over()
@@ -85,80 +82,53 @@ class Builder:
     ) -> None:
         output = BuildOutput(recipe, log)
         try:
-            self._send(recipe, tag, arguments, output, version=1)
+            with classic_builder(log.progress.stop) as build, context_of(recipe.files) as context:
+                for message in build(
+                    fileobj=context,
+                    custom_context=True,
+                    tag=tag,
+                    buildargs=dict(arguments),
+                    network_mode=self._network,
+                ):
+                    output.read_classic(message)
         finally:
             for stage in output.stages[1:2]:  # which splits the lock, and would stay nameless
                 self._images.remove(stage)
         if output.problem:
-            raise log.failure(output.problem)
-
-    def _send(
-        self, recipe: Recipe, tag: str, arguments: dict[str, str], output: BuildOutput, version: int
-    ) -> None:
-        # The host's network is the one on which the user's mirror, proxy and VPN work.
-        is_remapped = any("userns" in each for each in self._daemon.get("SecurityOptions") or ())
-        with _breakable(output.stop) as api:
-            api.params["version"] = version  # the SDK has no argument for the builder
-            if version == 2 and uses_containerd(self._daemon):
-                api.params["outputs"] = _QUICK_GZIP
-            for message in api.build(
-                fileobj=context_of(recipe.files),
-                custom_context=True,
-                tag=tag,
-                buildargs=dict(arguments),
-                network_mode=None if is_remapped else "host",
-                rm=True,
-                forcerm=True,
-                decode=True,
-            ):
-                output.read(message)
-        output.finish()
-
-    def _writing_back(self) -> AbstractContextManager[None]:
-        if self._is_here and str(self._daemon.get("Driver")).startswith("overlay"):
-            return writing_back(image_folders(self._daemon)[-1])
-        return nullcontext()
+            raise log.failure(output.problem, was_killed=bool(_KILLED.search(output.problem)))
 
 
-def prefers_buildkit(daemon: Json) -> bool:
-    """Podman, whose driver is `overlay`, has none."""
-    is_unwanted = os.environ.get("DOCKER_BUILDKIT", "").lower() in ("0", "f", "false")
-    return (daemon.get("Driver") == "overlay2" or uses_containerd(daemon)) and not is_unwanted
+def why_not_buildkit(daemon: Json) -> str | None:
+    """None if BuildKit builds every stack whose settings are safe with it."""
+    if os.environ.get("DOCKER_BUILDKIT", "").lower() in ("0", "f", "false"):
+        return "DOCKER_BUILDKIT turns BuildKit off"
+    if "BuildahVersion" in daemon:
+        return "Podman has no BuildKit"
+    if not program.has_buildkit():
+        return "the faster BuildKit needs the `docker` program and its buildx plugin"
+    return None
 
 
-def _has_login(arguments: dict[str, str]) -> bool:
-    """The SDK adds the proxies in Docker's own settings. A proxy needs no `http://`."""
+def _is_safe_for_buildkit(arguments: dict[str, str]) -> bool:
+    """BuildKit keeps the arguments of past builds, and takes the two carriers for one."""
     proxies = [arguments[name] for name in arguments.keys() - {"BASE", *SETTINGS_CARRIERS}]
-    with connect() as api:
-        proxies += api._proxy_configs.get_environment().values()
-    return any("@" in proxy for proxy in proxies) or any(
-        without_secrets(value) != value for value in arguments.values()
+    # Docker adds the proxies in its own settings. A proxy needs no `http://`.
+    proxies += map(str, load_general_config().get("proxies", {}).values())
+    return not (
+        arguments[SETTINGS_CARRIERS[1]]
+        or any("@" in proxy for proxy in proxies)
+        or any(without_secrets(value) != value for value in arguments.values())
     )
 
 
 @contextmanager
-def _breakable(stop: Stop) -> Iterator[Api]:
-    """A client of its own. The daemon gives a build up when its connection breaks."""
-    connection = Stop()
-    stop.breaks(connection.set)
-
-    def note(response: Any, **_: object) -> None:
-        connection.breaks(CancellableStream(iter(()), response).close)
-
-    with connect() as api:
-        api.hooks["response"].append(note)
-        try:
-            yield api
-        finally:
-            connection.set()
-
-
-def context_of(files: dict[str, str]) -> io.BytesIO:
-    context = io.BytesIO()
-    with tarfile.open(fileobj=context, mode="w") as archive:
-        for name, text in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(text.encode())
-            archive.addfile(entry, io.BytesIO(text.encode()))
-    context.seek(0)
-    return context
+def context_of(files: Mapping[str, str]) -> Iterator[IO[bytes]]:
+    """A build context, as a tar file."""
+    with tempfile.TemporaryFile() as context:
+        with tarfile.open(fileobj=context, mode="w") as archive:
+            for name, text in files.items():
+                entry = tarfile.TarInfo(name)
+                entry.size = len(text.encode())
+                archive.addfile(entry, io.BytesIO(text.encode()))
+        context.seek(0)
+        yield context

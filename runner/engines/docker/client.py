@@ -1,8 +1,10 @@
 """Reaching the Docker daemon, and putting its errors into words."""
 
 import re
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import docker
@@ -10,9 +12,11 @@ import requests
 import urllib3
 from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException
+from docker.types import CancellableStream
 
 from runner.engines.docker import address, ssh
 from runner.model.errors import CudamatrixError, HostProblem, PassingFault
+from runner.model.events import Stop
 
 DOCKER_ERRORS = (DockerException, StoreError, OSError, urllib3.exceptions.HTTPError)
 # Untyped on purpose: the SDK's stubs lack much of the low-level API that streams need.
@@ -25,20 +29,50 @@ class _Client(docker.APIClient):
         return super().request(*arguments, **{"verify": self.verify, **options})
 
 
-def connect() -> Api:
+def connect(version: str | None = None) -> Api:
+    """With no `version` of the API, this asks the daemon for its own."""
     through = None
     try:
         settings = address.daemon_settings()
         if settings.get("base_url", "").startswith("ssh://"):
             through = ssh.tunnel(settings["base_url"])
             settings = {"base_url": through.address}
-        api: Api = _Client(timeout=20, max_pool_size=32, **settings)
+        api: Api = _Client(version=version, timeout=20, max_pool_size=32, **settings)
     except (*DOCKER_ERRORS, ValueError) as error:
         raise PassingFault(_why_not(error, through)) from error
     api.timeout = 600  # removing or committing gigabytes is slow and silent
-    # A build would run every credential helper, and fail on a broken one. Its base is here already.
-    api._set_auth_headers = lambda headers: None
     return api
+
+
+@contextmanager
+def for_one_stream(stop: Stop | None = None) -> Iterator[Api]:
+    """A client of its own, whose connections break when the block ends or `stop` is set.
+
+    The SDK does not hand out the response of a build or an attachment, so requests' hook finds it.
+    """
+    connections = Stop()
+    if stop:
+        stop.breaks(connections.set)
+
+    def note(response: requests.Response, **_: object) -> None:
+        connections.breaks(CancellableStream(iter(()), response).close)
+
+    with connect() as api:
+        api.hooks["response"].append(note)
+        try:
+            yield api
+        finally:
+            connections.set()
+
+
+@contextmanager
+def classic_builder(stop: Stop) -> Iterator[Callable[..., Iterator[dict[str, Any]]]]:
+    """The SDK's `build`, for a base that is here already. Setting `stop` ends the build."""
+    with for_one_stream(stop) as api, tempfile.NamedTemporaryFile("w") as config:
+        # With no entry at all, the SDK would run every credential helper, and fail on a broken one.
+        print('{"auths": {"none.invalid": {}}}', file=config, flush=True)
+        api.reload_config(config.name)
+        yield partial(api.build, rm=True, forcerm=True, decode=True)
 
 
 def _why_not(error: BaseException, through: ssh.Tunnel | None) -> str:

@@ -4,18 +4,20 @@ import os
 import socket
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from docker.types import LogConfig, Mount
 
+from runner.engines.docker import program
 from runner.engines.docker.client import (
     DOCKER_ERRORS,
     Api,
     describe,
     explained,
+    for_one_stream,
     is_broken_connection,
 )
 from runner.engines.docker.gpu_ways import GpuWay
@@ -30,7 +32,7 @@ _finished: set[str] = set()
 _NOBODY = "65534:65534"
 _MEMORY_SHARE = 0.95
 _KEPT_ERROR_BYTES = 4000
-_HEADER, _STDERR, _CHUNK = struct.Struct(">BxxxL"), 2, 1 << 16
+_HEADER, _STDERR = struct.Struct(">BxxxL"), 2
 
 
 class StartFailed(HostProblem):
@@ -49,28 +51,27 @@ class ContainerSpec:
     """Mounted read-only as the working folder."""
 
 
-class Container:
-    def __init__(self, api: Api, container_id: str, stream: Any, tty: bool) -> None:
-        self.api, self.id = api, container_id
-        self._stream, self._tty = stream, tty
-        self._socket = getattr(stream, "_sock", stream)
+class ContainerChannel:
+    """The standard streams of a container that has no terminal."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket, self._errors = connection, b""
         self._socket.settimeout(None)
-        self._errors = b""
 
     def send(self, data: bytes) -> None:
         self._socket.sendall(data)
 
-    def end_input(self) -> None:
-        self._socket.shutdown(socket.SHUT_WR)
-
-    def frames(self) -> Iterator[tuple[bool, bytes]]:
-        """Each piece of output, and whether it is from stderr."""
+    def output(self) -> Iterator[bytes]:
         # Not the SDK's reader, which waits on the socket while TLS already holds the data.
-        while self._tty and (data := self._socket.recv(_CHUNK)):
-            yield False, data
-        while not self._tty and (header := self._read(_HEADER.size)):
+        while header := self._read(_HEADER.size):
             stream, size = _HEADER.unpack(header)
-            yield stream == _STDERR, self._read(size)
+            if stream == _STDERR:
+                self._errors = (self._errors + self._read(size))[-_KEPT_ERROR_BYTES:]
+            else:
+                yield self._read(size)
+
+    def errors(self) -> str:
+        return self._errors.decode(errors="replace")
 
     def _read(self, size: int) -> bytes:
         """So many bytes, or none."""
@@ -81,44 +82,44 @@ class Container:
             data += more
         return data
 
-    def output(self) -> Iterator[bytes]:
-        for is_error, data in self.frames():
-            if is_error:
-                self._errors = (self._errors + data)[-_KEPT_ERROR_BYTES:]
-            else:
-                yield data
 
-    def errors(self) -> str:
-        return self._errors.decode(errors="replace")
+@contextmanager
+def running(api: Api, spec: ContainerSpec) -> Iterator[ContainerChannel]:
+    """The daemon removes the container even if this process is killed."""
+    with ExitStack() as streams, _created(api, spec, remove_on_exit=True) as container_id:
+        with _refusals():
+            wanted = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+            connection = streams.enter_context(for_one_stream()).attach_socket(container_id, wanted)
+            if not isinstance(connection, socket.socket):  # without TLS it is a read-only file
+                connection = socket.socket(fileno=os.dup(connection.fileno()))
+                streams.enter_context(connection)
+            api.start(container_id)
+        yield ContainerChannel(connection)
 
-    def close(self) -> None:
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._stream._response.close()
+
+def run_on_terminal(api: Api, spec: ContainerSpec) -> int:
+    """Runs the container on this process's standard streams, and returns its exit code."""
+    with _created(api, spec, remove_on_exit=False) as container_id:
+        status = program.start_on_terminal(container_id)
+        with explained("wait for the shell"):
+            state = api.inspect_container(container_id)["State"]
+    if state["Status"] == "created":
+        raise StartFailed(state["Error"].rstrip(".") or "`docker start` failed")
+    return status
 
 
 @contextmanager
-def running(api: Api, spec: ContainerSpec, *, remove_on_exit: bool = True) -> Iterator[Container]:
-    """With `remove_on_exit`, the daemon removes it even if this process is killed."""
+def _created(api: Api, spec: ContainerSpec, *, remove_on_exit: bool) -> Iterator[str]:
     with _refusals():
         container_id = _create(api, spec, remove_on_exit)
-    container = None
     try:
-        with _refusals():
-            streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-            container = Container(
-                api, container_id, api.attach_socket(container_id, streams), spec.tty
-            )
-            api.start(container_id)
-        yield container
+        yield container_id
     finally:
         _finished.add(container_id)
         with suppress(*DOCKER_ERRORS):
             api.remove_container(container_id, force=True, v=True)
         with suppress(*DOCKER_ERRORS):  # the daemon may have begun first
             api.wait(container_id, condition="removed", timeout=60)
-        if container:
-            container.close()
 
 
 @contextmanager

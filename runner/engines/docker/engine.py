@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,8 +12,8 @@ from functools import partial
 from pathlib import Path
 
 from runner.engines.base import BuildLog, Installed
-from runner.engines.docker import address, client, container, terminal
-from runner.engines.docker.builder import Builder
+from runner.engines.docker import address, client, container, program
+from runner.engines.docker.builder import Builder, why_not_buildkit
 from runner.engines.docker.container import ContainerSpec, StartFailed
 from runner.engines.docker.gpu_ways import NO_GPU, GpuWay, ways_to_try
 from runner.engines.docker.images import Images, content_of, uses_containerd
@@ -52,7 +53,7 @@ class DockerEngine:
         container.remove_abandoned(api)
         self._is_given_up = False
         self._is_here = not address.is_remote()
-        self._builder = Builder(self._images, self._info, sources, self._is_here)
+        self._builder = Builder(self._images, self._info, sources)
         self.host = platform.node() if self._is_here else str(self._info["Name"])
 
     @classmethod
@@ -98,6 +99,10 @@ class DockerEngine:
     def describe_gpu_way(self) -> str:
         return f"; it gets the GPU through {self._way.description}" if self._way else ""
 
+    def describe_builder(self) -> str:
+        reason = why_not_buildkit(self._info)
+        return f"; it builds with the classic builder, since {reason}" if reason else ""
+
     def _base_of(self, recipe: Recipe) -> str:
         return recipe.stack.request.image or self._settings.base
 
@@ -121,7 +126,7 @@ class DockerEngine:
                 self._builder.build(recipe, base, base_id, tag, log)
         if installed := self.find(recipe):
             return installed
-        raise log.failure("Docker ended the build without an image.")
+        raise log.failure("Docker ended the build without an image.", was_killed=True)
 
     def adopt(self, stack: Stack, progress: Progress) -> Installed:
         assert stack.request.image
@@ -213,18 +218,18 @@ class DockerEngine:
         return ContainerSpec(installed.identity, command, way, sandbox, environment)
 
     def shell(self, installed: Installed, gpu: Gpu | None, command: Sequence[str]) -> int:
+        program.require("A shell in a container")
         with self.open(installed, gpu, Sandbox()):
             way = self._way if gpu and self._way else NO_GPU
         spec = replace(
             self._spec(installed, command, gpu, way, Sandbox()),
-            tty=terminal.is_interactive(),
+            tty=sys.stdin.isatty() and sys.stdout.isatty(),
             shown_folder=Path.cwd() if self._is_here else None,
         )
         if spec.tty:
             spec.environment["TERM"] = os.environ.get("TERM", "xterm")
         try:
-            with container.running(self._api, spec, remove_on_exit=False) as started:
-                return terminal.attend(started)
+            return container.run_on_terminal(self._api, spec)
         except StartFailed as error:
             raise HostProblem(f"Docker could not start {command[0]}: {error}.") from error
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from docker.auth import resolve_repository_name
 from docker.errors import DockerException
 
-from runner.engines.docker import client
+from runner.engines.docker import client, program
 from runner.engines.docker.images import Images, content_of, error_in, follow_transfer
 from runner.model.errors import HostProblem
 from runner.model.events import Progress
@@ -50,8 +50,9 @@ class Exchange:
         if labels.items() <= image.labels.items():
             return image
         dockerfile, built = io.BytesIO(f"FROM {image.id}".encode()), None
-        with client.explained("label the image"):
-            for message in self._api.build(fileobj=dockerfile, labels=labels, rm=True, decode=True):
+        stop = self._progress.stop
+        with client.explained("label the image"), client.classic_builder(stop) as build:
+            for message in build(fileobj=dockerfile, labels=labels):
                 if problem := error_in(message):
                     raise HostProblem(f"Docker could not label the image: {problem}.")
                 built = message.get("aux", {}).get("ID") or built
@@ -106,11 +107,9 @@ class Exchange:
     def save(self, names: Sequence[str]) -> Iterator[bytes]:
         self._progress.begin("Saving")
         with client.explained("save the images"):
-            # The SDK's own call takes only one, and images share layers.
-            url = self._api._url("/images/get")
-            with self._api._get(url, params={"names": names}, stream=True, timeout=None) as reply:
-                self._api._raise_for_status(reply)
-                yield from self._counted(reply.iter_content(1 << 20))
+            # The SDK saves only one image, and images share layers.
+            tar = program.save(names) if len(names) > 1 else self._api.get_image(names[0])
+            yield from self._counted(tar)
 
     def load(self, tar: Iterable[bytes]) -> None:
         self._progress.begin("Loading")
