@@ -20,7 +20,7 @@ from runner.views.progress import ProgressView
 
 if TYPE_CHECKING:
     from runner.cli.selection import Selection
-    from runner.workflows.context import Context
+    from runner.context import Context
 
 OK, NOT_AS_EXPECTED, HOST_LACKS, INCONCLUSIVE, INTERRUPTED = 0, 1, 3, 4, 130
 
@@ -35,9 +35,9 @@ class Call:
     @cached_property
     def context(self) -> "Context":
         from runner.cli.selection import project_of, recipes_of
+        from runner.context import Context
         from runner.model.settings import Settings
         from runner.stacks.sources import Sources
-        from runner.workflows.context import Context
 
         settings = Settings.from_environment()
         folders = project_of(self.arguments), recipes_of(self.arguments)

@@ -45,10 +45,10 @@ def _run(call: Call) -> int:
 def _bisect(call: Call) -> int:
     from runner.cli import searching
     from runner.cli.pasteable import Pasteable
+    from runner.commands.stored_results import keep_search
+    from runner.investigations.bisect import bisect
     from runner.views.bisect_document import bisection_document
     from runner.views.bisect_story import show_bisection
-    from runner.workflows.answers import keep_search
-    from runner.workflows.bisect import bisect
 
     arguments, selection = call.arguments, call.selection
     goal, setting = searching.goal_of(arguments), searching.setting_of(arguments, selection)
@@ -70,9 +70,9 @@ def _bisect(call: Call) -> int:
 
 def _mitigate(call: Call) -> int:
     from runner.cli import searching
+    from runner.commands.stored_results import keep_search
+    from runner.investigations.mitigate import mitigate
     from runner.views.mitigation import mitigation_document, show_mitigation
-    from runner.workflows.answers import keep_search
-    from runner.workflows.mitigate import mitigate
 
     arguments, selection = call.arguments, call.selection
     goal, setting = searching.goal_of(arguments), searching.setting_of(arguments, selection)
@@ -88,9 +88,9 @@ def _mitigate(call: Call) -> int:
 
 
 def _check(call: Call) -> int:
+    from runner.commands.check import check
     from runner.engines.choice import other_system
     from runner.views.forecasts import show_forecasts
-    from runner.workflows.check import check
 
     arguments, selection = call.arguments, call.selection
     stacks_for = partial(selection.stacks, arguments.stack)
@@ -105,8 +105,8 @@ def _check(call: Call) -> int:
 
 def _import(call: Call) -> int:
     from runner.cli import importing
+    from runner.commands.triage import triage
     from runner.views.triage import show_triage, triage_document
-    from runner.workflows.triage import triage
 
     arguments = call.arguments
     importing.check_output(arguments)
@@ -128,7 +128,7 @@ def _list(call: Call) -> int:
 
 
 def _render(call: Call) -> int:
-    from runner.workflows.render import Renderer
+    from runner.building.render import Renderer
 
     stacks = call.selection.stacks(call.arguments.stack)
     renderer = Renderer(call.context, relock=call.arguments.relock)
@@ -142,7 +142,7 @@ def _render(call: Call) -> int:
 
 
 def _build(call: Call) -> int:
-    from runner.workflows.build import build_stacks
+    from runner.commands.build import build_stacks
 
     arguments, selection = call.arguments, call.selection
     stacks = selection.stacks(arguments.stack)
@@ -161,23 +161,23 @@ def _build(call: Call) -> int:
 
 
 def _shell(call: Call) -> int:
-    from runner.workflows.build import ready_for_shell
+    from runner.commands.build import build_for_shell
 
     arguments, selection = call.arguments, call.selection
     stack = selection.one_stack(arguments.stack)
     call.announce_device()
     gpu = selection.devices.gpu
-    ready = ready_for_shell(stack, selection.devices.engine, gpu, call.context)
+    built = build_for_shell(stack, selection.devices.engine, gpu, call.context)
     call.progress.pause()
     # Without the user's start-up files, which may put another Python first.
     shell = ["sh", "-c", "command -v bash >/dev/null && exec bash --norc || exec sh"]
-    return ready.engine.shell(ready.installed, gpu, arguments.rest or shell)
+    return built.engine.shell(ready.installed, gpu, arguments.rest or shell)
 
 
 def _log(call: Call) -> int:
+    from runner.commands.stored_secrets import learn_stored
     from runner.store.results import read_store, store_path
     from runner.views.trial_log import show_trial
-    from runner.workflows.stored_secrets import learn_stored
 
     call.learn_secrets_of_matrix()
     with read_store(store_path(call.context.project)) as store:
@@ -219,7 +219,7 @@ def _completion(call: Call) -> int:
 
 
 def _doctor(call: Call) -> int:
-    from runner.workflows.host import examine
+    from runner.commands.host import examine
 
     findings = examine(call.context)
     document = {"findings": [asdict(finding) for finding in findings]}
@@ -228,7 +228,7 @@ def _doctor(call: Call) -> int:
 
 
 def _clean(call: Call) -> int:
-    from runner.workflows.host import clean
+    from runner.commands.host import clean
 
     removed = clean(call.context)
     text = "\n".join(f"Removed {thing}" for thing in removed) or "There was nothing to remove."

@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from runner.cli.flag_entries import flag_of
+from runner.context import Context
 from runner.diagnosis.gpu_names import card_named
 from runner.engines.gpus import HostGpus, find_gpus
 from runner.model.errors import BadInput, HostProblem
 from runner.model.gpu import Card, Gpu
-from runner.workflows.context import Context
 
 if TYPE_CHECKING:
     from runner.engines.choice import EngineChoice

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.cli.parser import program
+from runner.commands.triage import Triage
 from runner.diagnosis.gpu_names import recognise
 from runner.diagnosis.reports.decoding import MAX_BYTES
 from runner.diagnosis.reports.findings import card_in_question
@@ -16,7 +17,6 @@ from runner.model.files import check_replaceable, write_atomically
 from runner.model.secrets import Masker
 from runner.model.versions import numbers
 from runner.views.imported_matrix import matrix_text
-from runner.workflows.triage import Triage
 
 
 def name_of(report: str) -> str:

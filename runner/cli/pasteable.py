@@ -9,10 +9,10 @@ from runner.cli.flag_entries import flag_of
 from runner.cli.flags import STACK_FLAGS, STACK_VALUES
 from runner.cli.parser import program
 from runner.cli.workload_choice import command_of
+from runner.investigations.cells import Cell, Run
 from runner.model.secrets import Masker
 from runner.model.stack import Stack
 from runner.model.workload import Workload
-from runner.workflows.cells import Cell, Run
 
 _STACKS = ("matrix", *STACK_FLAGS, *STACK_VALUES)
 _CONDITIONS = ("project", "setup", "mount", "network", "timeout", "survive", "match")

@@ -100,7 +100,7 @@ def _result_files(paths: Sequence[Path]) -> list[Path]:
 def _write(
     call: Call, outputs: Sequence[Path], own: Path | None, others: Sequence[Path], only_last: bool
 ) -> None:
-    from runner.workflows.report import gather
+    from runner.commands.report import gather
 
     check_outputs(outputs)  # again, since a run takes hours
     gathered = gather(own, others, call.masker, only_last=only_last)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from runner.cli import reporting
 from runner.cli.call import HOST_LACKS, INTERRUPTED, NOT_AS_EXPECTED, OK, Call
 from runner.cli.pasteable import AfterRun
+from runner.commands.run import RunRequest, run_matrix
+from runner.commands.stored_results import keep_runs
+from runner.execution.worker import PROBE_SECONDS
+from runner.investigations.cells import Run
+from runner.investigations.expectations import check_names, news
 from runner.model.stack import Stack
 from runner.views.documents import run_document
 from runner.views.run_story import show_runs
-from runner.workflows.answers import keep_runs
-from runner.workflows.cells import Run
-from runner.workflows.expectations import check_names, news
-from runner.workflows.run import RunRequest, run_matrix
-from runner.workflows.trials import PROBE_SECONDS
 
 
 def run(call: Call) -> int:
@@ -27,7 +27,7 @@ def run(call: Call) -> int:
     commands, devices = AfterRun(arguments), selection.devices
     call.announce_device()
     if devices.is_cluster:
-        from runner.workflows.cluster import Cluster, run_on_cluster
+        from runner.commands.slurm.cluster import Cluster, run_on_cluster
 
         cluster = Cluster(devices.targets, devices.sbatch_options)
         runs = run_on_cluster(request, cluster, call.context)
@@ -41,8 +41,8 @@ def run(call: Call) -> int:
 
 def _oldest(call: Call) -> int:
     from runner.cli.searching import axis_maker, ladder_of
+    from runner.investigations.oldest import find_oldest
     from runner.views.revival import revival_document, show_revival
-    from runner.workflows.oldest import find_oldest
 
     maker = axis_maker(call.selection, call.context)
     request = _request(call, ladder_of(call.arguments, call.selection, maker))

@@ -7,7 +7,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from runner.cli.selection import Selection
+from runner.context import Context
 from runner.diagnosis.compatibility import can_start
+from runner.execution.scheduler import Setting
 from runner.model.errors import BadInput
 from runner.model.stack import Stack, StackRequest
 from runner.model.units import parse_duration
@@ -15,8 +17,6 @@ from runner.search.change import MOST_TRIALS, RAREST, Goal
 from runner.search.rates import CONFIDENCE
 from runner.stacks import values
 from runner.stacks.axes import Axis, AxisMaker, Span
-from runner.workflows.context import Context
-from runner.workflows.lab import Setting
 
 _AXES = ("torch", "mxnet", "cuda", "cudnn", "python")
 _USAGE = "Give one of them two values, as in --torch 1.1 1.6, or --package NAME OLD NEW."

@@ -13,6 +13,7 @@ from runner.cli.flag_entries import flag_of, from_flags
 from runner.cli.flags import STACK_FLAGS, STACK_VALUES
 from runner.cli.project_packages import ProjectPackages, with_own_packages
 from runner.cli.workload_choice import choose_workloads, command_of
+from runner.context import Context
 from runner.diagnosis.compatibility import suits
 from runner.diagnosis.gpu_names import card_named
 from runner.model.errors import BadInput, HostProblem, suggest
@@ -30,7 +31,6 @@ from runner.stacks.resolve import Resolver
 from runner.stacks.schema import GpuEntry, StackEntry, located, validate
 from runner.stacks.workloads import project_at, read_workloads
 from runner.store.results import RESULTS_FOLDER
-from runner.workflows.context import Context
 
 DEFAULT_MATRIX = Path("matrix.yaml")
 _STACK_ID = r"[a-z0-9][a-z0-9.-]{0,200}"

@@ -19,7 +19,7 @@ from runner.store.results import read_store, store_path
 from runner.views import sharing as views
 
 if TYPE_CHECKING:
-    from runner.workflows.share import Offer, Sharing
+    from runner.sharing.send import Offer, Sharing
 
 
 def share(call: Call) -> int:
@@ -29,7 +29,7 @@ def share(call: Call) -> int:
 
 
 def _push(call: Call) -> int:
-    from runner.workflows.share import push
+    from runner.sharing.send import push
 
     repository = call.arguments.repository.rstrip("/")
     if not re.fullmatch(REPOSITORY, repository) or "/" not in repository:
@@ -41,7 +41,7 @@ def _push(call: Call) -> int:
 
 
 def _save(call: Call) -> int:
-    from runner.workflows.share import save
+    from runner.sharing.send import save
 
     path = call.arguments.file
     if path.is_dir() or path.suffix in (".json", ".gz", ".tgz", ".zip", ".xz", ".zst"):
@@ -53,7 +53,7 @@ def _save(call: Call) -> int:
 
 
 def _export(call: Call) -> int:
-    from runner.workflows.share import Offer, export
+    from runner.sharing.send import Offer, export
 
     is_chosen = _chooser(call)
     known = [record for record in _known(call) if is_chosen(record.stack.id)]
@@ -81,9 +81,9 @@ def _listed(call: Call) -> list[Stack]:
 
 
 def _offer(call: Call, is_chosen: Callable[[str], bool], *, may_be_empty: bool = False) -> "Offer":
-    from runner.workflows.evidence import dossiers
-    from runner.workflows.share import Offer
-    from runner.workflows.stored_secrets import learn_stored
+    from runner.commands.stored_secrets import learn_stored
+    from runner.sharing.evidence import dossiers
+    from runner.sharing.send import Offer
 
     arguments = call.arguments
     with read_store(store_path(call.context.project)) as store:
@@ -124,8 +124,8 @@ def _known(call: Call) -> list[KnownGood]:
 
 
 def _failed_here(call: Call) -> dict[str, str]:
-    from runner.workflows.evidence import contradictions, dossiers
-    from runner.workflows.stored_secrets import learn_stored
+    from runner.commands.stored_secrets import learn_stored
+    from runner.sharing.evidence import contradictions, dossiers
 
     if not (path := store_path(call.context.project)).exists():
         return {}
@@ -147,7 +147,7 @@ def _list(call: Call) -> int:
 
 
 def _pull(call: Call) -> int:
-    from runner.workflows.receive import receive
+    from runner.sharing.receive import receive
 
     arguments, gpu, known = call.arguments, call.selection.devices.gpu, _known(call)
     if gpu and known and not (arguments.wanted or arguments.allow_cpu):

@@ -1,7 +1,7 @@
 """What `bisect --json` prints. Add to these keys, and never change one."""
 
+from runner.investigations.bisect import Bisection, Outcome
 from runner.views.documents import Json, bound_document, gpu_document
-from runner.workflows.bisect import Bisection, Outcome
 
 _OF_THE_FIRST_CHANGE = ("before", "after", "component", "workload", "signature")
 

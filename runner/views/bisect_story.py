@@ -6,6 +6,8 @@ from typing import Protocol
 from rich.console import Console
 from rich.text import Text
 
+from runner.investigations.bisect import Bisection, Outcome
+from runner.investigations.component import Blame
 from runner.model.events import BoardRow
 from runner.model.stack import Stack
 from runner.model.units import count, format_duration
@@ -15,8 +17,6 @@ from runner.views.board import percent_below, row_lines
 from runner.views.console import indented, printable, show_command
 from runner.views.run_table import CPU_WARNING, OWN_SEED, percent_above, show_device
 from runner.views.tables import describe, show_problems
-from runner.workflows.bisect import Bisection, Outcome
-from runner.workflows.component import Blame
 
 IDLE_PASSES = "Some trials passed without using the GPU, and so say nothing of it."
 _NAMES = {"cuda": "CUDA", "cudnn": "cuDNN", "python": "Python"}

@@ -9,11 +9,11 @@ from runner.model.stack import Stack
 from runner.search import rates
 
 if TYPE_CHECKING:
+    from runner.building.render import Rendered
+    from runner.commands.build import Built
+    from runner.diagnosis.stack_prediction import Forecast
+    from runner.investigations.cells import Cell, Run
     from runner.views.run_story import Commands
-    from runner.workflows.build import Built
-    from runner.workflows.cells import Cell, Run
-    from runner.workflows.check import Forecast
-    from runner.workflows.render import Rendered
 
 Json = dict[str, Any]
 
@@ -89,7 +89,7 @@ def forecast_document(forecast: "Forecast") -> Json:
 
 
 def run_document(runs: "Sequence[Run]", commands: "Commands") -> Json:
-    from runner.workflows.comparing import odd_cards
+    from runner.investigations.comparing import odd_cards
 
     forecasts = (f for run in runs for f in (*run.forecasts.values(), *run.forecasts_elsewhere))
     return {
@@ -111,7 +111,7 @@ def run_document(runs: "Sequence[Run]", commands: "Commands") -> Json:
 
 
 def _cell_document(cell: "Cell", run: "Run", commands: "Commands | None") -> Json:
-    from runner.workflows.expectations import expected, news
+    from runner.investigations.expectations import expected, news
 
     forecast, example = run.forecasts.get(cell.stack.id), cell.example
     failure = example.failure if example else None

@@ -7,12 +7,12 @@ from rich.console import Console
 from rich.text import Text
 
 from runner.diagnosis.compatibility import suits
+from runner.diagnosis.stack_prediction import Forecast
 from runner.model.gpu import Card
 from runner.model.prediction import Verdict
 from runner.model.stack import Build
 from runner.views.console import indented, printable
 from runner.views.tables import describe, plain_table
-from runner.workflows.check import Forecast
 
 NOT_A_RUN = "These are predictions, for Linux builds. Nothing was run on a GPU."
 _STYLES = {"runs": "green", "caveat": "yellow", "unknown": "dim", "fails": "bold red"}

@@ -4,9 +4,9 @@ import json
 import textwrap
 from collections.abc import Iterator
 
+from runner.commands.triage import Entry, Triage
 from runner.diagnosis.gpu_names import recognise
 from runner.model.report import ReportedStack
-from runner.workflows.triage import Entry, Triage
 
 _WIDTH = 100
 _MOST_POSTERS = 6

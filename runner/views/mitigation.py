@@ -3,6 +3,8 @@
 from rich.console import Console
 from rich.text import Text
 
+from runner.investigations.mitigate import Mitigation
+from runner.investigations.workarounds import WORKAROUNDS
 from runner.model.units import count
 from runner.search import rates
 from runner.search.belief import Tally
@@ -12,8 +14,6 @@ from runner.views.console import indented, printable
 from runner.views.documents import Json, bound_document, gpu_document
 from runner.views.run_table import CPU_WARNING, OWN_SEED, percent_above, show_device
 from runner.views.tables import describe, plain_table
-from runner.workflows.mitigate import Mitigation
-from runner.workflows.workarounds import WORKAROUNDS
 
 _HOW = {workaround.name: workaround.how for workaround in WORKAROUNDS}
 _DRIED_UP = "It stopped failing by itself. Lower --rarest; if it was only slow, raise --timeout."

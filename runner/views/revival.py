@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
+from runner.investigations.oldest import CodeWall, Revival
 from runner.model.stack import Stack
 from runner.model.units import abridged
 from runner.views.console import indented, printable
@@ -12,7 +13,6 @@ from runner.views.documents import Json
 from runner.views.run_story import Commands, evidence, show_details
 from runner.views.run_table import CPU_WARNING, show_device
 from runner.views.tables import describe
-from runner.workflows.oldest import CodeWall, Revival
 
 _EVIDENCE = {
     "passes": "It passes there on the CPU.",

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
+from runner.diagnosis.stack_prediction import Forecast
+from runner.investigations.cells import FAILED_AS_PREDICTED, Cell, Run
 from runner.views.console import indented, printable, show_command
 from runner.views.forecasts import alternative_of, show_grid
-from runner.workflows.cells import FAILED_AS_PREDICTED, Cell, Run
-from runner.workflows.check import Forecast
 
 
 def show_for_other_cards(console: Console, run: Run, check_command: str) -> None:

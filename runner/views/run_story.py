@@ -7,6 +7,9 @@ from typing import Protocol
 from rich.console import Console
 from rich.text import Text
 
+from runner.investigations.cells import FAILED_AS_PREDICTED, Cell, Run
+from runner.investigations.comparing import OddCard, confounded, odd_cards
+from runner.investigations.expectations import news
 from runner.model.trial import TrialSummary
 from runner.model.units import count, format_duration
 from runner.search.rates import CONFIDENCE, chance_of_luck, rate_ruled_out, trials_to_rule_out
@@ -14,9 +17,6 @@ from runner.views.console import indented, printable, show_command
 from runner.views.run_forecasts import show_beside_results, show_for_other_cards
 from runner.views.run_table import CPU_WARNING, OWN_SEED, percent_above, show_device, show_table
 from runner.views.tables import show_problems
-from runner.workflows.cells import FAILED_AS_PREDICTED, Cell, Run
-from runner.workflows.comparing import OddCard, confounded, odd_cards
-from runner.workflows.expectations import news
 
 CONFOUNDED = "The stacks that passed ran only on other nodes or cards than those that failed."
 _RARE = 0.1  # the failure rate that the suggested longer run would rule out

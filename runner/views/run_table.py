@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
+from runner.investigations.cells import Cell, Run
 from runner.model.gpu import Gpu
 from runner.model.units import format_duration
 from runner.model.versions import agree
 from runner.search.rates import rate_ruled_out
 from runner.views.forecasts import verdict_text
 from runner.views.tables import describe, plain_table
-from runner.workflows.cells import Cell, Run
 
 CPU_WARNING = "This ran on the CPU. It is no GPU result."
 OWN_SEED = (

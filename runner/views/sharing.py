@@ -17,8 +17,8 @@ from runner.views.run_table import CPU_WARNING, percent_above
 from runner.views.tables import describe, show_problems
 
 if TYPE_CHECKING:
-    from runner.workflows.receive import Received
-    from runner.workflows.share import Sharing
+    from runner.sharing.receive import Received
+    from runner.sharing.send import Sharing
 
 _CPU_ONLY = "CPU evidence only. It has not been tested on any GPU."
 _SUITS = {

@@ -14,8 +14,8 @@ from runner.views.console import printable
 from runner.views.documents import Json
 
 if TYPE_CHECKING:
-    from runner.workflows.build import Built
-    from runner.workflows.host import Finding
+    from runner.commands.build import Built
+    from runner.commands.host import Finding
 
 _SOURCES = {"pypi": "PyPI", "pytorch": "PyTorch index"}
 _SEVERITY_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
+from runner.commands.triage import Triage
 from runner.diagnosis.reports.findings import Finding
 from runner.model.report import FIELDS, OTHER_FIELDS, Line, ReportedStack, Said
 from runner.views.console import indented, printable, show_command
 from runner.views.documents import Json
-from runner.workflows.triage import Triage
 
 Steps = Sequence[tuple[str, str]]
 """What each next command is for, and the command."""

@@ -7,10 +7,10 @@ import shlex
 
 import pytest
 
+from runner.commands.triage import triage
 from runner.diagnosis.reports.decoding import MAX_BYTES
 from runner.diagnosis.reports.posts import MAX_CHARACTERS
 from runner.model.report import FIELDS
-from runner.workflows.triage import triage
 from tests.support.cli import ROOT
 
 THREAD = (ROOT / "tests/support/reports/thread.txt").read_text()

@@ -7,27 +7,27 @@ import pytest
 
 from runner.diagnosis.failures import explain
 from runner.diagnosis.wants import Want, want_of
+from runner.execution.validity import what_it_lacked
 from runner.guest.unrun import runner_of_tests
 from runner.model.errors import BadInput
 from runner.model.trial import Observation
 from runner.model.workload import Workload
-from runner.workflows import snapshot
-from runner.workflows.fairness import what_it_lacked
-from runner.workflows.payload import Payload
+from runner.workloads import snapshot
+from runner.workloads.bundle import WorkloadBundle
 
 
 @pytest.fixture
-def payload(matrix, project):
+def bundle(matrix, project):
     def make(**keys):
         entry = {"command": "true", "project": str(project.folder), **keys}
         entry = {key: value for key, value in entry.items() if value is not None}
         (workload,) = matrix.workloads(f"workloads: [{entry}]")
-        return Payload(workload)
+        return WorkloadBundle(workload)
 
     return make
 
 
-def test_ignore_files_are_honoured(project, payload, tmp_path):
+def test_ignore_files_are_honoured(project, bundle, tmp_path):
     kept = ["train.py", "forced.log", "keep.pt", "src/docs/a.md", "src/b.log", "src/.gitignore"]
     dropped = ["a.log", "x.pt", "docs/a.md", "src/out/a", "venv/pyvenv.cfg", "big/a", "mine.txt"]
     for name in [*kept, *dropped, "dockerfiles/torch1/lock.json", "src/__pycache__/a.pyc"]:
@@ -40,31 +40,31 @@ def test_ignore_files_are_honoured(project, payload, tmp_path):
     (project.folder / "inside").symlink_to(project.folder / "train.py")
     for words in (["init", "-q"], ["add", "-f", "forced.log"]):
         subprocess.run(["git", *words], cwd=project.folder, check=True)
-    assert payload(mounts="big").snapshot.names == {*kept, "src", "src/docs", "inside"}
+    assert bundle(mounts="big").snapshot.names == {*kept, "src", "src/docs", "inside"}
 
 
-def test_git_folder_can_be_let_in_and_an_ignored_module_is_named(project, payload):
+def test_git_folder_can_be_let_in_and_an_ignored_module_is_named(project, bundle):
     for name in (".git/logs/HEAD", "data/__init__.py"):
         project.write(name, "")
     project.write(".gitignore", "data/\nlogs")
     project.write(".cudamatrixignore", "!.git")
-    assert ".git/logs/HEAD" in payload().snapshot.names
+    assert ".git/logs/HEAD" in bundle().snapshot.names
     seen = died_of("ModuleNotFoundError: No module named 'data'")
-    assert "It needs data, which is ignored" in str(what_it_lacked(seen, explain(seen), payload()))
+    assert "It needs data, which is ignored" in str(what_it_lacked(seen, explain(seen), bundle()))
 
 
-def test_empty_data_set_points_to_the_ignored_folder_and_another_error_does_not(project, payload):
+def test_empty_data_set_points_to_the_ignored_folder_and_another_error_does_not(project, bundle):
     project.write("train.py", "load('data')")
     project.write("data/a.png", "")
     project.write(".gitignore", "data")
-    made = payload(command="python train.py")
+    made = bundle(command="python train.py")
     empty, other = died_of("ValueError: got num_samples=0"), died_of("AttributeError: no_such_api")
     assert "It needs data/a.png" in str(what_it_lacked(empty, explain(empty), made))
     assert what_it_lacked(other, explain(other), made) is None
     assert made.spec(None, False).not_sent == ()
 
 
-def test_digest_follows_the_files_and_the_data_but_not_what_is_ignored(project, payload):
+def test_digest_follows_the_files_and_the_data_but_not_what_is_ignored(project, bundle):
     project.write(".gitignore", "logs")
     project.write("data/a", "1")
     seen = []
@@ -76,15 +76,15 @@ def test_digest_follows_the_files_and_the_data_but_not_what_is_ignored(project, 
         ("data/a", "22"),
     ):
         project.write(name, text)
-        seen.append(payload(mounts="data").snapshot.digest)
+        seen.append(bundle(mounts="data").snapshot.digest)
     assert [seen.index(digest) for digest in seen] == [0, 0, 0, 3, 4]
 
 
-def test_project_that_is_too_large_names_what_to_mount(project, payload):
+def test_project_that_is_too_large_names_what_to_mount(project, bundle):
     with project.write("sets/images.bin", "").open("w") as file:
         file.truncate(snapshot.MAX_PROJECT_BYTES + 1)
     with pytest.raises(BadInput, match=r"sets has 2\.0 GB: add it to `mounts`"):
-        payload()
+        bundle()
 
 
 @pytest.mark.parametrize(
@@ -104,9 +104,9 @@ def test_mount_as_written(matrix, written, expected):
 
 
 @pytest.mark.parametrize("written", [".", "a:/", "a:../../b", "a:b:c:d", ["a", "b:a/b"], "absent"])
-def test_bad_mount_is_refused(payload, written):
+def test_bad_mount_is_refused(bundle, written):
     with pytest.raises(BadInput, match="mount"):
-        payload(mounts=written)
+        bundle(mounts=written)
 
 
 def died_of(line):
@@ -165,38 +165,38 @@ def test_what_a_trial_wanted(line, want):
     assert want_of(explain(seen := died_of(line)), seen.log) == want
 
 
-def test_training_that_outlasts_the_default_deadline_is_no_hang_while_it_works(payload):
+def test_training_that_outlasts_the_default_deadline_is_no_hang_while_it_works(bundle):
     def lacked(hung, **keys):
         seen = Observation(timed_out=True, duration=600, silent_for=400, hung=hung)
-        return what_it_lacked(seen, explain(seen), payload(**keys))
+        return what_it_lacked(seen, explain(seen), bundle(**keys))
 
     assert "--survive" in str(lacked(False))
     assert lacked(True) is None
     assert lacked(None, timeout="10m") is None
 
 
-def test_every_mounted_file_counts_and_so_does_what_a_link_leads_to(project, payload):
+def test_every_mounted_file_counts_and_so_does_what_a_link_leads_to(project, bundle):
     project.write(".gitignore", "sets")
     for number in range(10_001):
         project.write(f"data/{number}", "")
     last, elsewhere = project.write("data/z/labels", "1"), project.write("sets/b", "1")
     (project.folder / "data/linked").symlink_to(elsewhere.parent)
-    seen = [payload(mounts="data").snapshot.digest]
+    seen = [bundle(mounts="data").snapshot.digest]
     for path in (last, elsewhere):
         before = path.stat()
         path.write_text("2")
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-        seen.append(payload(mounts="data").snapshot.digest)
+        seen.append(bundle(mounts="data").snapshot.digest)
     assert len(set(seen)) == 3
 
 
-def test_mistyped_folder_for_outputs_is_refused_and_not_made(project, payload):
+def test_mistyped_folder_for_outputs_is_refused_and_not_made(project, bundle):
     for name in ("results/a", "run1/a"):
         project.write(name, "")
     with pytest.raises(BadInput, match="Did you mean results"):
-        payload(mounts=f"{project.folder}/reslts:results:rw")
+        bundle(mounts=f"{project.folder}/reslts:results:rw")
     assert not (project.folder / "reslts").exists()
-    assert payload(mounts=f"{project.folder}/run2:out:rw").snapshot
+    assert bundle(mounts=f"{project.folder}/run2:out:rw").snapshot
 
 
 @pytest.mark.parametrize(
@@ -220,7 +220,7 @@ def test_mistyped_folder_for_outputs_is_refused_and_not_made(project, payload):
 def test_paths_in_a_command_are_replaced_word_by_word(project, command, sent):
     for name in ("t.py", "b/t.py", "w/keep"):
         project.write(name, f"# {name}")
-    made = Payload(Workload(name="w", command=command, folder=project.folder / "w"))
+    made = WorkloadBundle(Workload(name="w", command=command, folder=project.folder / "w"))
     assert sent in made.spec(None, False).argv
     assert len(set(made.sent.contents.values())) == 1 + ("b/" in command)
 
@@ -263,8 +263,8 @@ def test_file_of_tests_gets_a_runner(project, name, text, runner):
         ({"command": "python3 -u test_a.py | tee log"}, "python -m pytest test_a.py"),
     ],
 )
-def test_what_python_would_not_run_is_refused(project, payload, keys, cure):
+def test_what_python_would_not_run_is_refused(project, bundle, keys, cure):
     project.write("ran.ipynb", '{"cells": []}')
     project.write("test_a.py", "def test_a(): assert False")
     with pytest.raises(BadInput, match=cure):
-        payload(**keys)
+        bundle(**keys)

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runner.commands.triage import triage
 from runner.diagnosis.reports.reading import read_report
 from runner.model.errors import BadInput
-from runner.workflows.triage import triage
 
 
 def stacks(text):

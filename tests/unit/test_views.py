@@ -7,13 +7,13 @@ import pytest
 from rich.console import Console
 
 from runner.diagnosis.failures import explain
+from runner.investigations.cells import Cell, Run
 from runner.model.errors import StackUnavailable
 from runner.model.gpu import Gpu
 from runner.model.stack import Stack, StackRequest
 from runner.model.trial import Observation, TrialSummary
 from runner.model.workload import Workload
 from runner.views.run_story import show_runs
-from runner.workflows.cells import Cell, Run
 
 GPU = Gpu(index=0, uuid="GPU-0", name="TITAN RTX", capability="7.5", driver="440.59")
 LAUNCH = "CUDA error: unspecified launch failure"

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from runner.commands import host, wsl
+from runner.context import Context
 from runner.engines.docker.gpu_ways import ways_to_try
 from runner.engines.gpus import HostGpus
 from runner.guest import inventory
 from runner.model.gpu import Gpu
 from runner.model.settings import Settings
 from runner.stacks.sources import Sources
-from runner.workflows import host, wsl
-from runner.workflows.context import Context
 
 WSL2 = "5.15.146.1-microsoft-standard-WSL2"
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from runner.commands.report import Entry, Host, Report
 from runner.model.stack import Stack
 from runner.model.versions import numbers
 from runner.views.documents import Json
 from runner.views.mitigation import STATUS_WORDS, rate_text
 from runner.views.tables import describe
-from runner.workflows.report import Entry, Host, Report
 
 
 @dataclass(frozen=True)

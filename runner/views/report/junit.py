@@ -6,13 +6,13 @@ A case is red where --strict would be: for news. A known failure is skipped, as 
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from runner.commands.report import Entry, Report
+from runner.investigations.cells import Run
+from runner.investigations.expectations import news
 from runner.model.errors import BadInput
 from runner.views.report.summary import place, plain
 from runner.views.run_table import cell_words
 from runner.views.tables import describe
-from runner.workflows.cells import Run
-from runner.workflows.expectations import news
-from runner.workflows.report import Entry, Report
 
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 

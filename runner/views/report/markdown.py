@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from runner.commands.report import Report
 from runner.model.answer import Answer, TestedStack
 from runner.model.units import abridged
 from runner.stacks.sources import without_secrets
@@ -10,7 +11,6 @@ from runner.views.bisect_story import component_name
 from runner.views.report import grid, summary
 from runner.views.report.summary import Quoted, Sentence
 from runner.views.run_table import cell_words
-from runner.workflows.report import Report
 
 _FOLDERS = re.compile(r"(?<![\w<:/])/([^\s/'\"()<>]+/)+")
 _MOST_RECIPES = 3  # an issue on GitHub takes 65,536 characters

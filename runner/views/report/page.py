@@ -4,14 +4,14 @@ import jinja2
 from markupsafe import Markup
 
 from runner import __version__
+from runner.commands.report import Report
+from runner.investigations.expectations import expected, news
 from runner.model.units import count, format_duration
 from runner.views.bisect_story import component_name
 from runner.views.mitigation import rate_text
 from runner.views.report import grid, plot, summary
 from runner.views.run_table import cell_words
 from runner.views.tables import describe
-from runner.workflows.expectations import expected, news
-from runner.workflows.report import Report
 
 # So that no status depends on its colour.
 _SIGNS = {"pass": "✓", "flaky": "◐", "fail": "✕", "unavailable": "∅", "error": "!", "skipped": "·"}

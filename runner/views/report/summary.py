@@ -6,7 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from runner.commands.report import Host, Report
 from runner.diagnosis.faults import commonest, name_faults, rank
+from runner.investigations.cells import Cell, Run
+from runner.investigations.comparing import confounded, differing_workloads, odd_cards
+from runner.investigations.expectations import news
 from runner.model.answer import Answer
 from runner.model.failure import Failure
 from runner.model.gpu import Gpu
@@ -21,10 +25,6 @@ from runner.views.report.grid import host_letter
 from runner.views.run_story import CONFOUNDED, evidence, odd_card_text
 from runner.views.run_table import OWN_SEED, percent_above
 from runner.views.tables import describe
-from runner.workflows.cells import Cell, Run
-from runner.workflows.comparing import confounded, differing_workloads, odd_cards
-from runner.workflows.expectations import news
-from runner.workflows.report import Host, Report
 
 _MOST_NAMED, _MOST_FAULTS = 3, 5
 

@@ -1,0 +1,1 @@
+"""From a stack to an image or an environment in which trials can run."""

@@ -1,0 +1,1 @@
+"""What each command does between reading its flags and printing its result."""

@@ -1,0 +1,1 @@
+"""Running a matrix as Slurm jobs."""

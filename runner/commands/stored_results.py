@@ -1,0 +1,95 @@
+"""Keeping what a command found, for `report`."""
+
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime, timezone
+from typing import Any, Literal
+
+from runner.context import Context
+from runner.investigations.cells import Cell, Run
+from runner.investigations.expectations import expected
+from runner.model.answer import ANY_SEED, Answer, SearchedWorkload, StoredCell
+from runner.model.base import digest
+from runner.model.gpu import Gpu
+from runner.model.secrets import masker_for
+from runner.model.workload import Workload
+from runner.store.results import open_store
+
+Replay = Callable[[Run, Cell, int], str]
+_SETTINGS = {"script", "project", "setup", "args", "env", "survive", "match", "sandbox"}
+
+
+def keep_runs(runs: Sequence[Run], replay: Replay, context: Context) -> None:
+    with open_store(context.project) as store:
+        for run in runs:
+            store.add(answer_of(run, replay))
+        store.forget_answers(_so_far(runs[0]))
+
+
+def keep_begun(run: Run, cell: Cell, replay: Replay, keep: Callable[[Answer], object]) -> None:
+    """So that `report` finds the cell's trials even if this process is killed."""
+    begun = replace(cell, reason="Its run has not finished.")
+    answer = answer_of(replace(run, cells=[begun]), replay)
+    keep(answer.model_copy(update={"id": _so_far(run) + answer.id}))
+
+
+def _so_far(run: Run) -> str:
+    return f"{run.id}/"
+
+
+def answer_of(run: Run, replay: Replay) -> Answer:
+    left_out = {stack.id for stack in run.left_out}
+    cells = tuple(
+        StoredCell(
+            stack=cell.stack.facts,
+            name=cell.stack.request.name,
+            measured=cell.measured,
+            workload=cell.workload.name,
+            workload_kind=cell.workload.kind,
+            workload_digest=run.workload_digests[cell.workload.name],
+            survive=cell.workload.survive,
+            reuse_key=cell.reuse_key,
+            stopped_as=cell.stopped_as,
+            reason=cell.reason,
+            warnings=tuple(cell.warnings),
+            is_stalled=cell.is_stalled,
+            expected=expected(cell),
+            replay=replay(run, cell, ANY_SEED),
+        )
+        for cell in run.cells
+        if cell.stack.id not in left_out
+    )
+    place = {"host": run.host, "gpu": run.gpu, "is_placed": run.is_placed}
+    workloads = {cell.workload.name: cell.workload for cell in run.cells}.values()
+    answer = _answer(kind="run", run_id=run.id, engine=run.engine, cells=cells, **place)
+    return _masked(answer, workloads)
+
+
+def keep_search(
+    kind: Literal["bisect", "mitigate"],
+    document: dict[str, Any],
+    workloads: Sequence[Workload],
+    gpu: Gpu | None,
+    context: Context,
+    run_id: str,
+    reused: Sequence[str] = (),
+) -> None:
+    place = {"gpu": gpu, "host": document["host"], "engine": document["engine"]}
+    trials = {"run_id": run_id, "reused": reused, "workloads": list(map(_searched, workloads))}
+    with open_store(context.project) as store:
+        store.add(_masked(_answer(kind=kind, document=document, **trials, **place), workloads))
+
+
+def _searched(workload: Workload) -> SearchedWorkload:
+    settings = digest(workload.model_dump(mode="json", include=_SETTINGS))[:12]
+    return SearchedWorkload(name=workload.name, kind=workload.kind, settings=settings)
+
+
+def _masked(answer: Answer, workloads: Iterable[Workload]) -> Answer:
+    """A later `report` no longer knows the secrets that this command was given."""
+    return masker_for(*workloads).in_record(answer)
+
+
+def _answer(**fields: Any) -> Answer:
+    return Answer(id=str(uuid.uuid4()), finished=datetime.now(timezone.utc), **fields)

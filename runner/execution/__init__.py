@@ -1,0 +1,1 @@
+"""Running trials. `scheduler` is the way in, and `variant` says what a trial runs in."""

@@ -1,0 +1,262 @@
+"""Running the trials of one stack, and storing each as it ends."""
+
+import shlex
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timezone
+from functools import partial
+from time import monotonic
+from typing import Protocol, TypeVar
+from weakref import WeakKeyDictionary
+
+from runner.building.measure import Measured, measure, read_contents
+from runner.building.queue import BuiltStack
+from runner.building.retries import PAUSES, despite_faults, pause
+from runner.building.threads import Prefetcher
+from runner.context import Context
+from runner.diagnosis.disturbances import Disturbance, disturbance_of, was_killed_for_memory
+from runner.diagnosis.hindsight import explained
+from runner.diagnosis.measurement import differs, mismatch
+from runner.diagnosis.outcome import judge
+from runner.diagnosis.signature import signature_of
+from runner.diagnosis.stack_prediction import Forecast, forecast
+from runner.engines.locks import WAITING
+from runner.engines.session import Session
+from runner.execution import variant as reuse
+from runner.execution.sessions import SessionCache
+from runner.execution.validity import other_card, why_it_does_not_count
+from runner.model.answer import TestedStack
+from runner.model.base import digest
+from runner.model.errors import CudamatrixError, StackMismatch, StackUnavailable
+from runner.model.events import OnLine, Progress
+from runner.model.failure import Failure
+from runner.model.gpu import Device, Gpu
+from runner.model.secrets import Masker, masker_for
+from runner.model.stack import Loaded
+from runner.model.trial import Observation, TrialResult
+from runner.model.workload import Workload
+from runner.workloads.bundle import WorkloadBundle
+
+T = TypeVar("T")
+
+SEEDS = 2**32  # what NumPy and PYTHONHASHSEED accept
+PROBE_SECONDS = 60.0
+_CROWDED = "It ran out of time or memory while stacks were being built."
+
+
+class TrialSink(Protocol):
+    def add(self, record: TrialResult | TestedStack) -> object: ...
+
+
+def probe_for(workload: Workload, seconds: float) -> Workload:
+    """One trial of known length, since a stall cannot be told from a workload that is long."""
+    return Workload(
+        name="probe",
+        builtin="smoke",
+        folder=workload.folder,
+        env=workload.env,
+        trials=1,
+        timeout=seconds,
+        sandbox=workload.sandbox,
+    )
+
+
+class Worker:
+    """One stack on one device."""
+
+    def __init__(
+        self,
+        built: BuiltStack,
+        gpu: Gpu | None,
+        keeper: TrialSink,
+        run_id: str,
+        context: Context,
+        builds: Prefetcher | None = None,
+    ) -> None:
+        self._built, self._gpu, self._keeper, self._run_id = built, gpu, keeper, run_id
+        self._device: Device = "gpu" if gpu else "cpu"
+        self._progress, self._builds = Progress(context.emit, built.stack.id), builds
+        self._context, self.berth = context, SessionCache(built, gpu, context)
+        self._measured: dict[str, Measured] = {}
+        self._reuse_keys: WeakKeyDictionary[WorkloadBundle, str] = WeakKeyDictionary()
+        self._conditions: dict[str, str] = {}
+        self._forecast: Forecast | None = None
+        self._doubted: dict[tuple[str, str], int] = {}
+        """By workload and reason: the seed with which that was last seen."""
+        self._confirmed: set[tuple[str, str]] = set()
+        self.set_aside: list[str] = []
+        """Words on each trial that was repeated."""
+        keeper.add(built.tested)
+
+    def close(self) -> None:
+        self.berth.close()
+
+    def _waiting(self, line: str) -> None:
+        if line.startswith(WAITING):
+            self._progress.begin(line)
+
+    def _persist(self, work: Callable[[], T]) -> T:
+        return despite_faults(work, self._built.engine, self._progress)
+
+    def _ask(self, workload: Workload, question: Callable[[Session], T]) -> T:
+        def ask() -> T:
+            with self.berth.session(workload.sandbox) as session:
+                return question(session)
+
+        return self._persist(ask)
+
+    def set_up(self, bundle: WorkloadBundle) -> None:
+        self._persist(partial(self.berth.set_up, bundle))
+
+    def measure(self, workload: Workload) -> Measured:
+        key, built = digest([workload.env, workload.sandbox.root]), self._built
+        if key not in self._measured:
+            question = partial(
+                measure, stack=built.stack, lock=built.lock, env=workload.env, on_line=self._waiting
+            )
+            self._measured[key] = self._ask(workload, question)
+        return self._measured[key]
+
+    def forecast(self, workload: Workload) -> Forecast | None:
+        """For this GPU. What the catalogue does not know is read from the stack's files."""
+        stack = self._built.stack
+        if self._gpu and self._forecast is None:
+            installed = None
+            if not stack.is_fully_listed:
+                # A prediction is an aid, so failing to make one never stops a trial.
+                with suppress(StackUnavailable):
+                    installed = self._ask(workload, partial(read_contents, stack=stack))
+            self._forecast = forecast(stack, self._gpu.card, installed)
+        return self._forecast
+
+    def reuse_key(self, bundle: WorkloadBundle) -> str:
+        """The same for all trials of this very experiment."""
+        if bundle not in self._reuse_keys:
+            conditions = self._conditions_of(bundle)
+            self._reuse_keys[bundle] = reuse.reuse_key(self._built, bundle, self._gpu, conditions)
+        return self._reuse_keys[bundle]
+
+    def _conditions_of(self, bundle: WorkloadBundle) -> str:
+        workload = bundle.workload
+        key = digest([bundle.digest, workload.env])
+        if key not in self._conditions:
+            if workload.setup and any(mount.writable for mount in workload.sandbox.mounts):
+                self.set_up(bundle)  # which may write there
+            self._conditions[key] = reuse.conditions(self._built, workload, self._context)
+        return self._conditions[key]
+
+    def inherits(self, variable: str) -> str | None:
+        return (self._built.engine.inherited(self._built.installed) or {}).get(variable)
+
+    def run_trial(self, bundle: WorkloadBundle, seed: int, on_line: OnLine) -> TrialResult:
+        """Raises, after storing the trial, if it was no fair test of this stack."""
+        for seconds in PAUSES:
+            result, disturbance = self._attempt(bundle, seed % SEEDS, on_line)
+            if disturbance is None or disturbance.kind == "lasting":
+                return result
+            self.set_aside.append(
+                f"Trial {result.id[:8]} is not counted, and ran again. {disturbance.reason}"
+            )
+            pause(disturbance.reason, seconds, self._progress)
+            if self._builds and disturbance.reason == _CROWDED:
+                self._builds.drain()
+            if disturbance.kind == "passing":
+                self.close()  # a container can lose its GPU for good
+        return self._attempt(bundle, seed % SEEDS, on_line)[0]
+
+    def _attempt(
+        self, bundle: WorkloadBundle, seed: int, on_line: OnLine
+    ) -> tuple[TrialResult, Disturbance | None]:
+        workload, stack = bundle.workload, self._built.stack
+        measured, key, started = self.measure(workload), self.reuse_key(bundle), monotonic()
+        spec = bundle.spec(measured.facts.framework, on_gpu=self._gpu is not None)
+        spec = spec.model_copy(update={"seed": seed})
+        mask = masker_for(workload)
+        seen = self._persist(lambda: self.berth.observe(bundle, spec, lambda x: on_line(mask(x))))
+        outcome, failure = judge(seen, workload, self._device, measured.facts.framework)
+        loaded = next((x for x in seen.loaded if x.framework == measured.facts.framework), None)
+        disturbance = self._disturbance(bundle, seed, seen, failure, started)
+        problem: CudamatrixError | None
+        if problem := other_card(seen, self._gpu):
+            disturbance = None
+        elif disturbance:
+            outcome, failure = "error", disturbance.failure
+        else:
+            problem = why_it_does_not_count(seen, outcome, failure, bundle)
+            problem = problem or self._unfair(measured, loaded, seen, failure)
+        if failure and not disturbance and (predicted := self.forecast(workload)):
+            failure = explained(failure, seen, predicted.prediction)
+        is_plain = workload.builtin and not (workload.env or workload.survive)
+        result = TrialResult(
+            id=str(uuid.uuid4()),
+            run_id=self._run_id,
+            finished=datetime.now(timezone.utc),
+            reuse_key=key,
+            conditions=self._conditions_of(bundle),
+            stack=loaded.facts(stack.id) if loaded else measured.facts,
+            workload=workload.name,
+            seed=seed,
+            engine=self._built.engine.name,
+            device=self._device,
+            gpu=self._gpu,
+            outcome="error" if problem else outcome,
+            failure=failure and _masked(failure, mask),
+            observation=mask.in_record(seen),
+            host=self._built.engine.host,
+            image=self._built.installed.identity,
+            workload_kind=workload.kind,
+            workload_digest=bundle.digest,
+            builtin=shlex.join([str(workload.builtin), *workload.args]) if is_plain else None,
+            workaround=bundle.workaround,
+            disturbance=disturbance.reason if disturbance else None,
+        )
+        self._keeper.add(result)
+        if problem:
+            problem.args = (mask(str(problem)),)
+            raise problem
+        return result, disturbance
+
+    def _disturbance(
+        self,
+        bundle: WorkloadBundle,
+        seed: int,
+        seen: Observation,
+        failure: Failure | None,
+        since: float,
+    ) -> Disturbance | None:
+        is_starved = failure and (
+            failure.cause == "timeout" or was_killed_for_memory(seen, failure)
+        )
+        if failure and is_starved and self._builds and self._builds.was_busy_since(since):
+            return Disturbance("passing", _CROWDED, failure)
+        found = disturbance_of(seen, failure, on_gpu=self._gpu is not None)
+        if found is None or found.kind != "doubtful":
+            return found
+        key = bundle.digest, found.reason
+        if self._doubted.get(key) == seed:
+            self._confirmed.add(key)
+        self._doubted[key] = seed
+        return None if key in self._confirmed else found
+
+    def _unfair(
+        self, measured: Measured, loaded: Loaded | None, seen: Observation, failure: Failure | None
+    ) -> CudamatrixError | None:
+        stack, lock = self._built.stack, self._built.lock
+        if wrong := loaded and (mismatch(stack, lock, loaded) or differs(measured.facts, loaded)):
+            return StackMismatch(wrong)
+        has_gpu_error = failure is not None and failure.cause not in ("python_error", "timeout")
+        if self._gpu and measured.sees_gpu is False and not (seen.used_gpu or has_gpu_error):
+            return StackMismatch(
+                f"Its {measured.facts.framework} cannot use this GPU, so it ran on the CPU. "
+                "The `smoke` workload shows why."
+            )
+        return None
+
+
+def _masked(failure: Failure, mask: Masker) -> Failure:
+    """The signature is made anew, since it may hold a secret that is cut short or changed."""
+    masked = mask.in_record(failure)
+    if masked.line == failure.line or failure.signature != signature_of(failure.line):
+        return masked
+    return masked.model_copy(update={"signature": signature_of(masked.line)})

@@ -1,0 +1,153 @@
+"""What changed at a boundary, and which of those changes is at fault."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+from runner.execution.scheduler import Lab
+from runner.model.errors import BadInput
+from runner.model.lock import Lock
+from runner.model.stack import Stack, StackRequest
+from runner.model.versions import agree
+from runner.stacks import pip_rules
+from runner.stacks.axes import Axis
+from runner.stacks.catalogue import wheels_like
+
+Resolve = Callable[[StackRequest], Stack]
+
+_FIELDS = ("cuda", "cudnn", "python")
+_COMES_WITH_TORCH = (*pip_rules.COMPANIONS, "triton")
+
+
+@dataclass(frozen=True)
+class Difference:
+    name: str
+    before: str | None
+    after: str | None
+    is_suspect: bool = True
+    """False for what only follows from another, such as a package that the new torch needs."""
+
+
+@dataclass(frozen=True)
+class Hybrid:
+    """A build with some of the changes and not the others."""
+
+    stack: Stack
+    side: Literal["before", "after"] | None
+    """Which of the two it behaves as."""
+    problem: str | None = None
+
+
+@dataclass
+class Blame:
+    changed: list[Difference]
+    suspects: list[str]
+    tried: list[Hybrid] = field(default_factory=list)
+
+    @property
+    def component(self) -> str | None:
+        return self.suspects[0] if len(self.suspects) == 1 else None
+
+
+def first_blame(axis: Axis, before: Stack, after: Stack, lab: Lab) -> Blame:
+    changed = differences(before, after, lab)
+    suspects = [difference.name for difference in changed if difference.is_suspect]
+    if not axis.is_of_releases:
+        # A build for another CUDA needs a cuDNN for that CUDA, so the two count as one.
+        suspects = [axis.name, *(name for name in suspects if name not in (axis.name, *_FIELDS))]
+    return Blame(changed, suspects)
+
+
+def narrow(
+    blame: Blame,
+    before: Stack,
+    after: Stack,
+    lab: Lab,
+    resolve: Resolve,
+    test: Callable[[Stack], Hybrid],
+) -> None:
+    """Try each hybrid that could clear a suspect."""
+    for hybrid in _hybrids(before, after, blame, resolve):
+        if len(blame.suspects) < 2:
+            return
+        if hybrid.id in (before.id, after.id, *(tried.stack.id for tried in blame.tried)):
+            continue
+        if all(_left(blame, side, hybrid, lab) == blame.suspects for side in (before, after)):
+            continue
+        blame.tried.append(found := test(hybrid))
+        if found.side:
+            # It behaves unlike the other side, so the fault is in how it differs from that.
+            blame.suspects = _left(blame, after if found.side == "before" else before, hybrid, lab)
+
+
+def _left(blame: Blame, unlike: Stack, hybrid: Stack, lab: Lab) -> list[str]:
+    differing = {difference.name for difference in differences(unlike, hybrid, lab)}
+    return [name for name in blame.suspects if name in differing]
+
+
+def _hybrids(before: Stack, after: Stack, blame: Blame, resolve: Resolve) -> Iterator[Stack]:
+    """Each side with one thing from the other; then each with a third CUDA."""
+    swaps = [
+        (own, change.name, value)
+        for change in blame.changed
+        for own, value in ((before, change.after), (after, change.before))
+        if change.name != own.framework
+    ]
+    swaps += [
+        (own, "cuda", build.cuda)
+        for own in (before, after)
+        for build in (wheels_like(own.build) if own.build else ())
+        if build.cuda not in (before.cuda, after.cuda)
+    ]
+    for own, name, value in swaps:
+        if name in blame.suspects:
+            with suppress(BadInput):
+                yield resolve(_with(own, name, value))
+
+
+def _with(stack: Stack, name: str, value: str | None) -> StackRequest:
+    held: dict[str, object] = {"version": stack.version, "cuda": stack.cuda, "python": stack.python}
+    if name in _FIELDS:
+        return stack.request.model_copy(update=held | {name: value})
+    others = [text for text in stack.request.pip if name not in pip_rules.by_name([text])]
+    return stack.request.model_copy(update=held | {"pip": (*others, f"{name}=={value}")})
+
+
+def differences(one: Stack, other: Stack, lab: Lab) -> list[Difference]:
+    """As measured, where that is known. Packages count only once both stacks are locked."""
+    first, second = lab.facts(one), lab.facts(other)
+    found = [Difference(first.framework or "release", first.version, second.version)]
+    found += [Difference(name, getattr(first, name), getattr(second, name)) for name in _FIELDS]
+    found = [
+        difference
+        for difference in found
+        if difference.before != difference.after
+        and not (
+            difference.name in _FIELDS and agree(difference.before or "", difference.after or "")
+        )
+    ]
+    packages = [_packages(stack, lab.locks.get(stack.id)) for stack in (one, other)]
+    is_known = all(lab.locks.get(stack.id) for stack in (one, other))
+    names = packages[0].keys() | packages[1].keys() if is_known else _pinned(one, other)
+    for name in sorted(names):
+        old, new = packages[0].get(name), packages[1].get(name)
+        if old != new or not is_known:
+            is_own = bool(old and new) and name not in _COMES_WITH_TORCH
+            found.append(Difference(name, old, new, is_own))
+    return found
+
+
+def _pinned(one: Stack, other: Stack) -> set[str]:
+    return set(pip_rules.by_name(set(one.request.pip) ^ set(other.request.pip)))
+
+
+def _packages(stack: Stack, lock: Lock | None) -> dict[str, str]:
+    """Without the framework and NVIDIA's libraries, which its measured versions stand for."""
+    own = stack.build.package if stack.build else None
+    return {
+        package.name: package.version
+        for layer in (lock.layers if lock else ())
+        for package in layer.pip
+        if package.name != own and not package.name.startswith(("nvidia-", "cuda-"))
+    }

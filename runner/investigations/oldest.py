@@ -1,0 +1,175 @@
+"""Find the oldest stack that runs the user's code on this GPU, or else what stands in the way."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from runner.commands.run import RunRequest, StackRunner, open_run
+from runner.context import Context
+from runner.diagnosis.causes import cause_of_line
+from runner.diagnosis.compatibility import can_start
+from runner.diagnosis.faults import name_faults
+from runner.diagnosis.stack_prediction import Forecast, forecast
+from runner.investigations.cells import Cell, Run
+from runner.model.events import Event
+from runner.model.failure import Failure
+from runner.model.gpu import Gpu
+from runner.model.stack import Stack
+from runner.model.workload import Workload
+from runner.search.oldest import next_to_try
+
+_WANTS_A_GPU = re.compile(
+    r"(?i)\b(cuda|gpus?)( is| are)? (device|not available|unavailable|required)|is_available"
+    r"|\b(no|needs?|requires?|without)( an?)? (cuda|gpu)"
+)
+
+
+@dataclass
+class CodeWall:
+    last: Stack | None
+    """The last release that the code accepts; None if it accepts none that was tried."""
+    evidence: Literal["passes", "reaches the GPU", "unchecked"]
+    """What it did on the CPU."""
+    refusal: Cell
+    """The oldest release that the code was seen to refuse."""
+
+
+@dataclass
+class Revival:
+    run: Run
+    ladder: Sequence[Stack]
+    """One build of each release, oldest first."""
+    ruled_out: list[Forecast] = field(default_factory=list)
+    """Not run, since this GPU or driver cannot load them."""
+    oldest: Stack | None = None
+    first_for_gpu: Stack | None = None
+    """The oldest that passed `smoke`, of those that the workloads failed in."""
+    code_wall: CodeWall | None = None
+    is_finished: bool = False
+
+    @property
+    def verdict(self) -> Literal["found", "none", "inconclusive"]:
+        has_failures = any(cell.failures for cell in self.run.cells) or not self.run.cells
+        if self.oldest:
+            return "found"
+        return "none" if self.is_finished and has_failures else "inconclusive"
+
+    @property
+    def untested(self) -> list[Stack]:
+        """Older than the answer, yet neither ruled out nor run to a result."""
+        known = {each.stack.id for each in self.ruled_out}
+        known |= {cell.stack.id for cell in (*self.run.cells, *self.run.stalled) if cell.trials}
+        older = self.ladder[: self.ladder.index(self.oldest)] if self.oldest else self.ladder
+        return [stack for stack in older if stack.id not in known]
+
+
+def find_oldest(request: RunRequest, context: Context) -> Revival:
+    workloads = [w for w in request.workloads if not w.builtin] or request.workloads
+    with open_run(replace(request, workloads=workloads), context) as runner:
+        found = Revival(runner.run, request.stacks)
+        if gpu := runner.run.gpu:
+            forecasts = (forecast(stack, gpu.card) for stack in request.stacks)
+            found.ruled_out = [each for each in forecasts if _cannot_run(each, gpu)]
+        _climb(found, runner)
+        if found.verdict == "none" and gpu:
+            context.emit(
+                Event("notice", "None runs it. Now on the CPU, for the last that it takes.")
+            )
+            found.code_wall = _code_wall(found, runner)
+    found.run.cells.sort(key=lambda cell: found.ladder.index(cell.stack))
+    return found
+
+
+def _cannot_run(expected: Forecast, gpu: Gpu) -> bool:
+    build = expected.stack.build
+    lacks_kernels = build is not None and bool(build.sass) and not can_start(build, gpu.card)
+    return lacks_kernels or expected.prediction.verdict == "fails"
+
+
+def _climb(found: Revival, runner: StackRunner) -> None:
+    ruled_out = {each.stack.id for each in found.ruled_out}
+    places = [n for n, stack in enumerate(found.ladder) if stack.id not in ruled_out]
+    failures: dict[int, Failure | None] = {}
+    while (place := next_to_try(places, _named(failures))) is not None:
+        stack = found.ladder[place]
+        cells = [cell for cell in runner.take(stack) if not cell.is_foreign]
+        if any(_would_stop_any(cell, runner.run) for cell in cells):
+            return
+        if failure := _failure_in(cells) or _failure_in(runner.run.stalled[-1:], stack):
+            failures[place] = failure
+            _note_if_gpu_works(found, stack, runner)
+        elif cells and all(map(runner.run.is_evidence, cells)):
+            failures[place], found.oldest = None, stack
+        else:
+            places.remove(place)
+    found.is_finished = True
+
+
+def _named(failures: dict[int, Failure | None]) -> dict[int, str | None]:
+    names = name_faults([[failure] for failure in failures.values()])
+    return {place: name for place, (name,) in zip(failures, names, strict=True)}
+
+
+def _failure_in(cells: Sequence[Cell], stack: Stack | None = None) -> Failure | None:
+    examples = (cell.example for cell in cells if cell.failures and stack in (None, cell.stack))
+    return next((example.failure for example in examples if example), None)
+
+
+def _would_stop_any(cell: Cell, run: Run) -> bool:
+    """Whether the cell shows something that no other release would cure."""
+    failure = cell.example.failure if cell.example else None
+    lacks_package = failure and re.fullmatch(r"lacks (?!torch$|caffe2$)\w+", failure.summary)
+    is_idle = cell.status == "pass" and not run.is_evidence(cell)
+    never_started = failure and cell.with_outcome("error") and failure.summary == "could not start"
+    needs_gpu = failure and failure.cause == "no_gpu_runtime"
+    return bool(cell.lacks or lacks_package or is_idle or never_started or needs_gpu)
+
+
+def _note_if_gpu_works(found: Revival, stack: Stack, runner: StackRunner) -> None:
+    first = found.first_for_gpu
+    is_lower = first is None or found.ladder.index(stack) < found.ladder.index(first)
+    if runner.run.gpu and is_lower and stack.id not in {p.stack.id for p in runner.run.stalled}:
+        smoke = Workload(name="smoke", builtin="smoke", folder=runner.context.project, trials=1)
+        (cell,) = runner.aside(runner.run.gpu, [smoke]).take(stack)
+        found.first_for_gpu = stack if cell.status == "pass" else first
+
+
+def _code_wall(found: Revival, runner: StackRunner) -> CodeWall | None:
+    """Older releases cannot use this GPU, so it is sought on the CPU."""
+    refusals = (cell for cell in found.run.cells if _is_refusal(cell))
+    refusal = min(refusals, key=lambda cell: found.ladder.index(cell.stack), default=None)
+    if refusal is None:
+        return None
+    left = list(found.ladder[: found.ladder.index(refusal.stack)])
+    cpu = runner.aside(None, [refusal.workload.model_copy(update={"trials": 1})])
+    if left and not _is_refusal(cpu.take(refusal.stack)[0]):
+        return CodeWall(left[0], "unchecked", refusal)  # the error only comes with a GPU
+    wall, pinned = CodeWall(None, "unchecked", refusal), left[:1]
+    while left:
+        middle = len(left) // 2
+        (cell,) = cpu.take(left[middle])
+        if _is_refusal(cell):
+            wall.refusal, left = cell, left[:middle]
+        elif cell.status == "pass" or _asked_for_the_gpu(cell):
+            wall.last, left = cell.stack, left[middle + 1 :]
+            wall.evidence = "passes" if cell.status == "pass" else "reaches the GPU"
+        else:
+            del left[middle]
+    if wall.last is None and pinned and wall.refusal.stack != pinned[0]:
+        wall.last = pinned[0]
+    return wall
+
+
+def _asked_for_the_gpu(cell: Cell) -> bool:
+    failures = [trial.failure for trial in cell.results if trial.failure]
+    return any(f.cause == "no_gpu_runtime" or _WANTS_A_GPU.search(f.line) for f in failures)
+
+
+def _is_refusal(cell: Cell) -> bool:
+    """Whether the code itself gave up, and not the GPU or one of its libraries."""
+    failure = _failure_in([cell])
+    is_own = failure and failure.cause in ("python_error", "unknown")
+    return bool(
+        failure and is_own and not cause_of_line(failure.line) and not _asked_for_the_gpu(cell)
+    )

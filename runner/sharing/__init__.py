@@ -1,0 +1,1 @@
+"""Passing known-good stacks on, with the trials that speak for them."""

@@ -1,1 +1,0 @@
-"""The commands as short lists of steps. They report through events and never print."""
