@@ -26,6 +26,8 @@ from runner.recipes.recipe import Recipe
 
 @dataclass(frozen=True)
 class BuiltStack:
+    """A stack that its engine can open."""
+
     stack: Stack
     engine: Engine
     installed: Installed
@@ -44,6 +46,11 @@ class BuiltStack:
 
 
 class BuildQueue:
+    """Locks and builds each stack once, within the disk, whichever scheduler asks for it.
+
+    It removes a stack only to make room, and only one that it made and that has been released.
+    """
+
     def __init__(self, context: Context, engines: Engines, renderer: Renderer) -> None:
         self._context, self._engines, self._renderer = context, engines, renderer
         self._recipes: dict[str, Rendered] = {}

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic
 
 from runner.model.events import Stop
@@ -14,8 +15,8 @@ _TIME_TO_TIDY_UP = 20  # seconds
 
 @dataclass
 class Task:
-    work: Work
-    stop: Stop = field(default_factory=Stop)
+    work: Callable[[], object]
+    stop: Stop
     future: Future[object] = field(default_factory=Future)
 
     def start(self) -> "Task":
@@ -24,7 +25,7 @@ class Task:
 
     def _run(self) -> None:
         try:
-            self.future.set_result(self.work(self.stop))
+            self.future.set_result(self.work())
         except BaseException as error:
             self.future.set_exception(error)
 
@@ -35,21 +36,22 @@ def cancel(tasks: Sequence[Task]) -> None:
     wait([task.future for task in tasks], _TIME_TO_TIDY_UP)
 
 
-def side_by_side(works: Sequence[Work]) -> None:
-    """Returns when all have ended. An error of one, or Ctrl-C, stops the others."""
+def side_by_side(works: Sequence[Callable[[], object]], stop: Stop) -> None:
+    """Returns when all have ended. An error of one, or Ctrl-C, sets `stop` to end the others."""
     if len(works) == 1:
-        works[0](Stop())
+        works[0]()
         return
-    tasks = [Task(work).start() for work in works]
+    tasks = [Task(work, stop).start() for work in works]
     try:
         for ended in wait([task.future for task in tasks], return_when="FIRST_EXCEPTION").done:
             ended.result()
-    finally:
+    except BaseException:
         cancel(tasks)
+        raise
 
 
 class Prefetcher:
-    """Does work before it is asked for, so many pieces at once."""
+    """Does work in other threads before it is asked for, and at most `most` pieces at once."""
 
     def __init__(self, most: int) -> None:
         self._most, self._lock = most, threading.RLock()
@@ -66,10 +68,11 @@ class Prefetcher:
     def wait_for(self, key: str) -> None:
         """Raises what that work raised. If it has not begun, it now never will."""
         with self._lock:
-            self._queue.pop(key, None)
-            task = self._begun.get(key)
+            is_queued, task = self._queue.pop(key, None) is not None, self._begun.get(key)
         if task:
             task.future.result()
+        elif not is_queued:
+            self.cancel()  # what is under way was a wrong guess, and would only slow this down
 
     def has_done(self, key: str) -> bool:
         task = self._begun.get(key)
@@ -83,10 +86,10 @@ class Prefetcher:
         self._most = 0
         wait([task.future for task in self._running().values()])
 
-    def cancel(self, spared: str | None = None) -> None:
+    def cancel(self) -> None:
         with self._lock:
             self._queue.clear()
-            tasks = [self._begun.pop(key) for key in self._running() if key != spared]
+            tasks = [self._begun.pop(key) for key in self._running()]
         cancel(tasks)
 
     def _running(self) -> dict[str, Task]:
@@ -97,7 +100,8 @@ class Prefetcher:
         with self._lock:
             while self._queue and len(self._running()) < self._most:
                 key = next(iter(self._queue))
-                task = self._begun[key] = Task(self._queue.pop(key))
+                stop = Stop()
+                task = self._begun[key] = Task(partial(self._queue.pop(key), stop), stop)
                 task.future.add_done_callback(self._on_end)
                 task.start()
 

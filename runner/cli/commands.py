@@ -1,6 +1,6 @@
-"""The commands. Each picks its input, calls a workflow, shows the result and gives the exit code.
+"""The commands. Each picks its input, does its work, shows the result and gives the exit code.
 
-Workflows are imported where they are used, so that the quick commands start quickly.
+Modules are imported where they are used, so that the quick commands start quickly.
 """
 
 import os
@@ -45,21 +45,20 @@ def _run(call: Call) -> int:
 def _bisect(call: Call) -> int:
     from runner.cli import searching
     from runner.cli.pasteable import Pasteable
+    from runner.commands.searches import run_bisect
     from runner.commands.stored_results import keep_search
-    from runner.investigations.bisect import bisect
     from runner.views.bisect_document import bisection_document
     from runner.views.bisect_story import show_bisection
 
     arguments, selection = call.arguments, call.selection
-    goal, setting = searching.goal_of(arguments), searching.setting_of(arguments, selection)
+    goal, options = searching.goal_of(arguments), searching.options_of(arguments, selection)
     maker = searching.axis_maker(selection, call.context)
     axis, workloads = searching.axis_of(arguments, selection, maker), call.workloads()
     call.announce_device()
-    result = bisect(axis, workloads, goal, setting, maker.resolve, call.context)
+    result = run_bisect(axis, workloads, goal, maker.resolve, options, call.context)
     follow = Pasteable(arguments)
     document = bisection_document(result)
-    trials = result.run_id, result.reused_ids
-    keep_search("bisect", document, workloads, setting.gpu, call.context, *trials)
+    keep_search("bisect", document, workloads, result.run, call.context, result.reused_ids)
     call.show(document, lambda out: show_bisection(out, result, follow))
     if result.interrupted:
         return INTERRUPTED
@@ -70,17 +69,17 @@ def _bisect(call: Call) -> int:
 
 def _mitigate(call: Call) -> int:
     from runner.cli import searching
+    from runner.commands.searches import run_mitigate
     from runner.commands.stored_results import keep_search
-    from runner.investigations.mitigate import mitigate
     from runner.views.mitigation import mitigation_document, show_mitigation
 
     arguments, selection = call.arguments, call.selection
-    goal, setting = searching.goal_of(arguments), searching.setting_of(arguments, selection)
+    goal, options = searching.goal_of(arguments), searching.options_of(arguments, selection)
     stack, workloads = selection.one_stack(arguments.stack), call.workloads()
     call.announce_device()
-    result = mitigate(stack, workloads, goal, setting, call.context)
+    result = run_mitigate(stack, workloads, goal, options, call.context)
     document = mitigation_document(result)
-    keep_search("mitigate", document, workloads, setting.gpu, call.context, result.run_id)
+    keep_search("mitigate", document, workloads, result.run, call.context)
     call.show(document, lambda out: show_mitigation(out, result))
     if result.interrupted:
         return INTERRUPTED
@@ -171,7 +170,7 @@ def _shell(call: Call) -> int:
     call.progress.pause()
     # Without the user's start-up files, which may put another Python first.
     shell = ["sh", "-c", "command -v bash >/dev/null && exec bash --norc || exec sh"]
-    return built.engine.shell(ready.installed, gpu, arguments.rest or shell)
+    return built.engine.shell(built.installed, gpu, arguments.rest or shell)
 
 
 def _log(call: Call) -> int:

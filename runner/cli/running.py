@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from runner.cli import reporting
 from runner.cli.call import HOST_LACKS, INTERRUPTED, NOT_AS_EXPECTED, OK, Call
 from runner.cli.pasteable import AfterRun
-from runner.commands.run import RunRequest, run_matrix
+from runner.commands.run import RunRequest, run_matrix, run_oldest
 from runner.commands.stored_results import keep_runs
-from runner.execution.worker import PROBE_SECONDS
+from runner.execution.runs import RunOptions
+from runner.execution.scheduler import PROBE_SECONDS, Policy
 from runner.investigations.cells import Run
 from runner.investigations.expectations import check_names, news
 from runner.model.stack import Stack
@@ -41,13 +42,12 @@ def run(call: Call) -> int:
 
 def _oldest(call: Call) -> int:
     from runner.cli.searching import axis_maker, ladder_of
-    from runner.investigations.oldest import find_oldest
     from runner.views.revival import revival_document, show_revival
 
     maker = axis_maker(call.selection, call.context)
     request = _request(call, ladder_of(call.arguments, call.selection, maker))
     call.announce_device()
-    found, commands = find_oldest(request, call.context), AfterRun(call.arguments)
+    found, commands = run_oldest(request, call.context), AfterRun(call.arguments)
     document = run_document([found.run], commands) | {"oldest": revival_document(found)}
     keep_runs([found.run], commands.replay, call.context)
     call.show(document, lambda out: show_revival(out, found, commands))
@@ -59,17 +59,14 @@ def _oldest(call: Call) -> int:
 
 def _request(call: Call, stacks: Sequence[Stack]) -> RunRequest:
     arguments, selection = call.arguments, call.selection
+    devices = selection.devices
+    policy = Policy(probe_seconds=selection.probe_seconds(PROBE_SECONDS), is_fresh=arguments.fresh)
     return RunRequest(
         stacks=stacks,
         workloads=call.workloads(),
-        gpus=selection.devices.gpus,
-        engine=selection.devices.engine,
-        seed=arguments.seed,
-        is_fresh=arguments.fresh,
+        options=RunOptions(devices.gpus, devices.engine, arguments.seed, arguments.relock, policy),
         replay=AfterRun(arguments).replay,
-        relock=arguments.relock,
         cpu_sample=arguments.cpu_sample,
-        probe=selection.probe_seconds(PROBE_SECONDS),
         other_cards=selection.cards_in_file() if selection.has_files_stacks else (),
     )
 

@@ -9,7 +9,8 @@ from packaging.version import InvalidVersion, Version
 from runner.cli.selection import Selection
 from runner.context import Context
 from runner.diagnosis.compatibility import can_start
-from runner.execution.scheduler import Setting
+from runner.execution.runs import RunOptions
+from runner.execution.scheduler import Policy
 from runner.model.errors import BadInput
 from runner.model.stack import Stack, StackRequest
 from runner.model.units import parse_duration
@@ -26,21 +27,14 @@ def goal_of(arguments: Namespace) -> Goal:
     return Goal(arguments.confidence or CONFIDENCE, arguments.rarest or RAREST)
 
 
-def setting_of(arguments: Namespace, selection: Selection) -> Setting:
+def options_of(arguments: Namespace, selection: Selection) -> RunOptions:
     try:
         seconds = None if arguments.max_time is None else parse_duration(arguments.max_time)
     except ValueError as error:
         raise BadInput(f"--max-time: {error}") from error
-    most_trials = arguments.max_trials or MOST_TRIALS
-    devices = selection.devices
-    return Setting(
-        devices.gpu,
-        devices.engine,
-        most_trials,
-        seconds,
-        arguments.seed,
-        arguments.fresh,
-    )
+    policy = Policy(arguments.max_trials or MOST_TRIALS, seconds, is_fresh=arguments.fresh)
+    gpu, engine = selection.devices.gpu, selection.devices.engine
+    return RunOptions([gpu] if gpu else [], engine, arguments.seed, policy=policy)
 
 
 def axis_maker(selection: Selection, context: Context) -> AxisMaker:

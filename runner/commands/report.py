@@ -244,7 +244,7 @@ def _entry(stored: StoredCell, store: ResultStore, run_id: str | None, masker: M
         measured=stored.measured,
         stopped_as=stored.stopped_as,
         reason=stored.reason and masker(stored.reason),
-        is_stalled=stored.is_stalled,
+        code="stalled" if stored.is_stalled else None,
         warnings=list(map(masker, stored.warnings)),
     )
     image = None

@@ -7,11 +7,11 @@ from datetime import datetime, timezone
 from typing import Any, Literal
 
 from runner.context import Context
+from runner.execution.trials import RunInfo
 from runner.investigations.cells import Cell, Run
 from runner.investigations.expectations import expected
 from runner.model.answer import ANY_SEED, Answer, SearchedWorkload, StoredCell
 from runner.model.base import digest
-from runner.model.gpu import Gpu
 from runner.model.secrets import masker_for
 from runner.model.workload import Workload
 from runner.store.results import open_store
@@ -70,13 +70,12 @@ def keep_search(
     kind: Literal["bisect", "mitigate"],
     document: dict[str, Any],
     workloads: Sequence[Workload],
-    gpu: Gpu | None,
+    run: RunInfo,
     context: Context,
-    run_id: str,
     reused: Sequence[str] = (),
 ) -> None:
-    place = {"gpu": gpu, "host": document["host"], "engine": document["engine"]}
-    trials = {"run_id": run_id, "reused": reused, "workloads": list(map(_searched, workloads))}
+    place = {"gpu": run.gpu, "host": run.host, "engine": run.engine}
+    trials = {"run_id": run.id, "reused": reused, "workloads": list(map(_searched, workloads))}
     with open_store(context.project) as store:
         store.add(_masked(_answer(kind=kind, document=document, **trials, **place), workloads))
 

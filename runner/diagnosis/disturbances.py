@@ -18,8 +18,9 @@ _NEARLY_FULL = 0.95
 
 @dataclass(frozen=True)
 class Disturbance:
-    kind: Literal["lasting", "passing", "doubtful"]
-    """A `doubtful` one is the workload's own doing if the same seed brings it back."""
+    kind: Literal["lasting", "passing", "crowded", "doubtful"]
+    """A `crowded` trial ran beside our own builds. A `doubtful` fault is the workload's own doing
+    if the same seed brings it back."""
     reason: str
     failure: Failure
     """With advice for when it does not pass."""

@@ -66,7 +66,8 @@ def _why_it_did_not_run(seen: Observation, workload: Workload) -> Failure | None
     cure = _IN_A_PROJECT if workload.project else _WHAT_IS_SENT
     if line := seen.start_error or _what_was_not_found(seen):
         advice = f"The command never started. {cure}"
-        return failure_of("unknown", line, summary="could not start", advice=advice)
+        failure = failure_of("unknown", line, summary="could not start", advice=advice)
+        return failure.model_copy(update={"has_started": False})
     if seen.not_run:
         advice = "Run tests with their runner, and convert a notebook with `jupyter nbconvert`."
         return failure_of("unknown", seen.not_run, summary="nothing ran", advice=advice)

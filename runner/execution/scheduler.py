@@ -1,274 +1,277 @@
-"""Trials on demand, for a search that does not know beforehand which stacks it will need."""
+"""The one place that decides when to build, probe, reuse, run or give up."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from time import monotonic
 
 from runner.building.queue import BuildQueue, BuiltStack
-from runner.building.render import Renderer
 from runner.context import Context
-from runner.engines.base import Engine
-from runner.engines.choice import EngineChoice, choose_engines
-from runner.execution.run_state import RunState, take_up, variables_for
-from runner.execution.worker import PROBE_SECONDS, SEEDS, Worker, probe_for
-from runner.model.errors import (
-    BadInput,
-    CudamatrixError,
-    HostProblem,
-    StackUnavailable,
-    WorkloadLacks,
-)
+from runner.execution.trials import SEEDS, BudgetSpent, RunInfo, TrialNotCounted, VariantInfo
+from runner.execution.variant import Variant
+from runner.execution.worker import TrialSink, Worker
+from runner.model.errors import CudamatrixError, Scope, StackUnavailable
 from runner.model.events import Progress
-from runner.model.gpu import Device, Gpu
 from runner.model.lock import Lock
-from runner.model.stack import Stack, StackFacts
-from runner.model.trial import TrialResult, TrialSummary, distinct_draws
+from runner.model.stack import Stack
+from runner.model.trial import COUNTED, TrialResult
 from runner.model.units import count, format_duration
 from runner.model.workload import Workload
-from runner.store.results import StoreProblem, open_store
+from runner.store.results import ResultStore
 from runner.workloads.bundle import WorkloadBundle, is_written_for
 
+PROBE_SECONDS = 60.0
 _USUAL_BUILD_SECONDS = 30.0
-_COUNTED = ("pass", "fail", "unrelated")
 
 
 @dataclass(frozen=True)
-class Setting:
-    """Where a search runs, and for how long it may."""
+class Policy:
+    """The user's limits on what a scheduler runs and reuses."""
 
-    gpu: Gpu | None
-    engine: EngineChoice
-    most_trials: int
+    most_trials: int | None = None
     most_seconds: float | None = None
-    seed: int | None = None
+    probe_seconds: float | None = PROBE_SECONDS
+    """With None, a stack that is predicted to fail or stall runs like any other."""
     is_fresh: bool = False
-    """Leaves the stored trials out."""
-
-    @property
-    def device(self) -> Device:
-        return "gpu" if self.gpu else "cpu"
+    """Leaves the trials of earlier commands out."""
 
 
-class BudgetSpent(Exception):
-    """Its text says which."""
+class Scheduler:
+    """Gives the trials of one run on one device. `Trials` states what each method promises.
 
+    Only one thread uses a scheduler at a time. The schedulers of several GPUs share their builds.
+    """
 
-class Lab:
     def __init__(
         self,
-        setting: Setting,
-        engine: Engine,
+        run: RunInfo,
+        policy: Policy,
         builds: BuildQueue,
-        sitting: RunState,
+        store: ResultStore,
         context: Context,
+        sink: TrialSink | None = None,
     ) -> None:
-        self.setting, self.engine, self.host = setting, engine.name, engine.host
-        self.measured: dict[str, StackFacts] = {}
-        self.locks: dict[str, Lock | None] = {}
-        self.new_trials = self.reused_trials = 0
-        self.has_idle_passes, self.finish = False, sitting.finish
-        self._states: dict[str, dict[int, tuple[str, ...]]] = {}
-        """The random states of the passes, by workload and seed."""
-        self._supply, self._store, self._context = builds, sitting.store, context
-        self.run_id, self._started = sitting.run_id, monotonic()
-        self.reused_ids: list[str] = []
-        """Of the trials of other runs that count here."""
-        self._seed = sitting.seed + sitting.store.trials_of_run(sitting.run_id)
-        self._earlier: dict[str, list[TrialResult]] = {}
-        """By reuse key: those of this run's earlier sittings that have yet to be handed out."""
-        self._benches: dict[str, tuple[BuiltStack, Worker]] = {}
-        self._trials: dict[tuple[str, str], list[TrialSummary]] = {}
-        self._problems: dict[tuple[str | None, str | None], CudamatrixError] = {}
-        """By stack id and workload, where None stands for all."""
-        self._probed: set[str] = set()
+        """New trials go to `sink` if there is one, and otherwise to the store."""
+        self.run, self._policy, self._builds = run, policy, builds
+        self._store, self._sink, self._context = store, sink or store, context
+        self._open: dict[str, BuiltStack] = {}
+        self._locks: dict[str, Lock | None] = {}
+        self._looked_for: set[str] = set()
+        self._workers: dict[tuple[str, bool], Worker] = {}
+        self._workspaces: Mapping[str, Path] = {}
+        self._probes: dict[str, TrialResult | None] = {}
+        self._problems: dict[tuple[Scope, str], CudamatrixError] = {}
+        self._trial_ids: dict[str, dict[int, str]] = {}
+        """Of this run, by variant and seed."""
+        self._repeated: dict[str, list[TrialResult]] = defaultdict(list)
+        self._workloads_seen_to_run: set[str] = set()
+        self._started, self._new_trials = monotonic(), 0
         self._trial_seconds, self._build_seconds = 0.0, _USUAL_BUILD_SECONDS
 
-    def close(self) -> None:
-        for built, bench in self._benches.values():
-            bench.close()
-            self._supply.release(built)
-        self._benches.clear()
+    def get(self, variant: Variant, seed: int, label: str = "") -> TrialResult:
+        self._check_budget()
+        self.describe(variant)
+        trial = None
+        if not self.problem(variant):
+            with self._remembering_problem(variant):
+                trial = self._counted_trial(variant, seed, label)
+        if trial is None:
+            raise self.problem(variant) or AssertionError
+        return trial
 
-    def trials(self, stack: Stack, workload: Workload) -> Sequence[TrialSummary]:
-        return self._trials.get((stack.id, workload.name), ())
+    def stored(self, variant: Variant) -> Sequence[TrialResult]:
+        found: list[TrialResult] = []
+        with self._remembering_problem(variant):
+            if (worker := self._worker(variant)) and not self._policy.is_fresh:
+                found = [
+                    t for t in self._store.with_key(worker.key(variant)) if t.outcome in COUNTED
+                ]
+        if found:
+            self._workloads_seen_to_run.add(variant.workload.name)
+        return found
 
-    def problem(self, stack: Stack, workload: Workload) -> CudamatrixError | None:
-        """Why the stack can neither pass nor fail."""
-        keys = (stack.id, None), (stack.id, workload.name), (None, workload.name)
-        return next(filter(None, map(self._problems.get, keys)), None)
+    def describe(self, variant: Variant) -> VariantInfo:
+        info, workload = VariantInfo(), variant.workload
+        with self._remembering_problem(variant):
+            if worker := self._worker(variant):
+                info.engine, info.inherited = worker.built.engine.name, worker.inherited
+                self._progress(variant).begin(f"Running {workload.name}")
+                info.facts = worker.measure(workload).facts
+                if not is_written_for(workload, framework := info.facts.framework):
+                    raise StackUnavailable(f"{workload.name} is not written for {framework}.")
+                info.forecast = worker.forecast(workload)
+                info.probe = self._probe(variant, info)
+                if info.forecast and info.probe and info.probe.observation.timed_out:
+                    reason = info.forecast.prediction.reason
+                    raise StackUnavailable(f"It stalls in its probe. {reason}")
+                info.key = worker.key(variant)
+        return info
 
-    def inherits(self, stack: Stack, variable: str) -> str | None:
-        bench = self._bench(stack)
-        return bench.inherits(variable) if bench else None
+    def problem(self, variant: Variant) -> CudamatrixError | None:
+        scopes: tuple[Scope, ...] = "stack", "variant", "workload"
+        found = (self._problems.get(_within(scope, variant)) for scope in scopes)
+        return next(filter(None, found), None)
 
-    def facts(self, stack: Stack) -> StackFacts:
-        return self.measured.get(stack.id, stack.facts)
+    def repeated(self, variant: Variant) -> Sequence[TrialResult]:
+        return self._repeated[variant.id]
 
-    @property
-    def with_own_seed(self) -> set[str]:
-        """The workloads whose passes have repeated one draw of random numbers."""
-        states = {name: list(by_seed.values()) for name, by_seed in self._states.items()}
-        return {name for name, each in states.items() if distinct_draws(each) < len(each)}
+    def is_built(self, stack: Stack) -> bool:
+        if stack.id not in self._looked_for:
+            self._looked_for.add(stack.id)
+            self._take(stack, may_build=False)
+        return stack.id in self._locks or self._builds.prefetcher.has_done(stack.id)
 
-    @property
+    def lock_of(self, stack: Stack) -> Lock | None:
+        return self._locks.get(stack.id)
+
     def build_cost(self) -> float:
-        """In trials."""
-        return self._build_seconds * self.new_trials / (self._trial_seconds or 1.0)
+        return self._build_seconds * self._new_trials / (self._trial_seconds or 1.0)
 
-    def recall(self, stack: Stack, bundles: Sequence[WorkloadBundle]) -> None:
-        """Count the stored trials of a stack that is built already."""
-        with self._guarded(stack, None):
-            if built := self._supply.find(stack):
-                self.locks[stack.id] = built.lock
-                bench = self._open(built)
-                for bundle in bundles:
-                    self._recall(bench, stack, bundle)
+    def prefetch(self, stack: Stack) -> None:
+        if not self._builds.prefetcher.was_busy_since(monotonic()):
+            self._builds.expect([stack], then=self._builds.release)
 
-    def has_built(self, stack: Stack) -> bool:
-        return stack.id in self.locks or self._supply.prefetcher.has_done(stack.id)
-
-    def advance(
-        self, stack: Stack, bundle: WorkloadBundle, likely_next: Stack | None = None
+    def provide(
+        self,
+        stack: Stack,
+        built: BuiltStack | CudamatrixError,
+        workspaces: Mapping[str, Path] | None = None,
     ) -> None:
-        """Learn more of the stack: by its stored trials, by a new one, or that it is broken."""
-        self._check_budget()
-        bench = self._bench(stack)
-        if not self._supply.prefetcher.was_busy_since(monotonic()):
-            self._supply.expect([likely_next] if likely_next else [], then=self._supply.release)
-        with self._guarded(stack, bundle.workload.name):
-            if bench and not self._recall(bench, stack, bundle):
-                known = self._trials[stack.id, bundle.workload.name]
-                while any(trial.seed == self._seed % SEEDS for trial in known):
-                    self._seed += 1
-                known.append(TrialSummary.of(self._run(bench, stack, bundle)))
+        """Takes a stack that was built elsewhere, with any set-ups by their bundle's digest."""
+        if isinstance(built, CudamatrixError):
+            self._problems["stack", stack.id] = built
+        else:
+            self._open[stack.id], self._locks[stack.id] = built, built.lock
+            self._workspaces = workspaces or {}
 
-    def fresh_trial(self, stack: Stack, bundle: WorkloadBundle) -> TrialResult:
-        """One that is not kept for `trials`. Raises what stands in its way."""
-        self._check_budget()
-        bench = self._bench(stack)
-        if bench is None:
-            raise self._problems[stack.id, None]
-        if (key := bench.reuse_key(bundle)) not in self._earlier:
-            earlier = self._store.of_cell(key, self.run_id)
-            self._earlier[key] = [trial for trial in earlier if trial.outcome in _COUNTED][::-1]
-        if not self._earlier[key]:
-            return self._run(bench, stack, bundle)
-        self.reused_trials += 1
-        return self._noted(self._earlier[key].pop(), stack)
+    def close(self) -> None:
+        """Leaves every stack, which may then make room for another. Later calls open it again."""
+        while self._workers:
+            self._workers.popitem()[1].close()
+        for built in self._open.values():
+            self._builds.release(built)
+        self._open.clear()
 
     def _check_budget(self) -> None:
-        setting = self.setting
-        if self.new_trials >= setting.most_trials:
-            raise BudgetSpent(f"The budget of {count(setting.most_trials, 'trial')} is spent.")
-        if setting.most_seconds and monotonic() - self._started >= setting.most_seconds:
-            raise BudgetSpent(f"The budget of {format_duration(setting.most_seconds)} is spent.")
+        trials, seconds = self._policy.most_trials, self._policy.most_seconds
+        if trials is not None and self._new_trials >= trials:
+            raise BudgetSpent(f"The budget of {count(trials, 'trial')} is spent.")
+        if seconds and monotonic() - self._started >= seconds:
+            raise BudgetSpent(f"The budget of {format_duration(seconds)} is spent.")
 
     @contextmanager
-    def _guarded(self, stack: Stack, workload: str | None) -> Iterator[None]:
+    def _remembering_problem(self, variant: Variant) -> Iterator[None]:
         try:
             yield
-        except (StoreProblem, BadInput):
+        except BudgetSpent:
             raise
         except Exception as error:
-            has_run = any(trials for (_, name), trials in self._trials.items() if name == workload)
-            is_everywhere = isinstance(error, WorkloadLacks) and error.is_everywhere and not has_run
-            self._problems[None if is_everywhere else stack.id, workload] = (
-                self._context.as_problem(error)
-            )
+            problem = self._context.as_problem(error)
+            if problem.scope == "command":
+                raise
+            # That some stack has run the workload shows that the stacks differ in this.
+            has_run = variant.workload.name in self._workloads_seen_to_run
+            self._problems[_within("variant" if has_run else problem.scope, variant)] = problem
 
-    def _bench(self, stack: Stack) -> Worker | None:
-        if stack.id in self._benches:
-            return self._benches[stack.id][1]
-        with self._guarded(stack, None):
-            if (built := self._supply.find(stack)) is None:
-                self._supply.prefetcher.cancel(
-                    spared=stack.id
-                )  # a wrong guess would only slow it down
+    def _take(self, stack: Stack, *, may_build: bool) -> None:
+        try:
+            built = self._builds.find(stack)
+            if built is None and may_build:
+                self._check_budget()
                 self.close()  # so that the others can make room
                 started = monotonic()
-                built = self._supply.get(stack)
+                built = self._builds.get(stack)
                 self._build_seconds = monotonic() - started
-            self.locks[stack.id] = built.lock
-            return self._open(built)
-        return None
+        except BudgetSpent:
+            raise
+        except Exception as error:
+            if (problem := self._context.as_problem(error)).scope == "command":
+                raise
+            self.provide(stack, problem)
+        else:
+            if built:
+                self.provide(stack, built)
 
-    def _open(self, built: BuiltStack) -> Worker:
-        gpu, builds = self.setting.gpu, self._supply.prefetcher
-        bench = Worker(built, gpu, self._store, self.run_id, self._context, builds)
-        self._benches[built.stack.id] = built, bench
-        return bench
-
-    def _recall(self, bench: Worker, stack: Stack, bundle: WorkloadBundle) -> bool:
-        """Whether there were any, and they had not been counted yet."""
-        key = stack.id, bundle.workload.name
-        if key in self._trials:
-            return False
-        stored = []
-        for result in (
-            () if self.setting.is_fresh else self._store.with_key(bench.reuse_key(bundle))
-        ):
-            if result.outcome in _COUNTED:
-                stored.append(TrialSummary.of(result))
-                self.measured[stack.id] = self._noted(result, stack).stack
-        self._trials[key] = stored
-        self.reused_trials += len(stored)
-        self.reused_ids += [trial.id for trial in stored]
-        return bool(stored)
-
-    def _run(self, bench: Worker, stack: Stack, bundle: WorkloadBundle) -> TrialResult:
-        workload, progress = bundle.workload, Progress(self._context.emit, stack.id)
-        progress.begin(f"Running {workload.name}")
-        self.measured[stack.id] = facts = bench.measure(workload).facts
-        if not is_written_for(workload, facts.framework):
-            raise StackUnavailable(f"{workload.name} is not written for {facts.framework}.")
-        self._refuse_if_it_stalls(bench, stack, workload)
-        result = bench.run_trial(bundle, self._seed, progress.detail)
-        self._seed += 1
-        self.new_trials += 1
-        self._trial_seconds += result.observation.duration
-        if result.failure and result.outcome not in _COUNTED:
-            raise HostProblem(f"{result.failure.line.rstrip('.')}. {result.failure.advice}")
-        return self._noted(result, stack)
-
-    def _noted(self, result: TrialResult, stack: Stack) -> TrialResult:
-        self.measured.setdefault(stack.id, result.stack)
-        if self.setting.gpu and result.outcome == "pass" and result.observation.used_gpu is False:
-            self.has_idle_passes = True
-        if result.outcome == "pass":
-            self._states.setdefault(result.workload, {})[result.seed] = (
-                result.observation.random_states
+    def _worker(self, variant: Variant) -> Worker | None:
+        """None where the variant has a problem."""
+        stack, gpu = variant.stack, None if variant.on_cpu else self.run.gpu
+        if stack.id not in self._open and not self.problem(variant):
+            self._take(stack, may_build=True)
+        if self.problem(variant):
+            return None
+        if (key := (stack.id, gpu is None)) not in self._workers:
+            built, prefetcher = self._open[stack.id], self._builds.prefetcher
+            self._workers[key] = Worker(
+                built, gpu, self.run.id, self._sink, self._context, prefetcher, self._workspaces
             )
-        return result
+        return self._workers[key]
 
-    def _refuse_if_it_stalls(self, bench: Worker, stack: Stack, workload: Workload) -> None:
-        forecast = bench.forecast(workload)
-        if stack.id not in self._probed and forecast and forecast.prediction.compiles_ptx:
-            probe = WorkloadBundle(probe_for(workload, PROBE_SECONDS))
-            if bench.run_trial(probe, self._seed, lambda line: None).observation.timed_out:
-                stall = StackUnavailable(f"It stalls compiling PTX. {forecast.prediction.reason}")
-                self._problems[stack.id, None] = stall
-                raise stall
-        self._probed.add(stack.id)
+    def _probe(self, variant: Variant, info: VariantInfo) -> TrialResult | None:
+        """One trial of known length, since a stall cannot be told from a workload that is long."""
+        stack, seconds, own = variant.stack, self._policy.probe_seconds, variant.workload
+        if not (info.forecast and seconds):
+            return None
+        prediction = info.forecast.prediction
+        is_suspect = prediction.verdict == "fails" or prediction.compiles_ptx
+        if is_suspect and stack.id not in self._probes:
+            self._probes[stack.id] = None
+            smoke = Workload(
+                name="probe",
+                builtin="smoke",
+                folder=own.folder,
+                env=own.env,
+                timeout=seconds,
+                sandbox=own.sandbox,
+            )
+            probe = Variant(stack, WorkloadBundle(smoke))
+            self._probes[stack.id] = self._trial(probe, self.run.first_seed, "")[0]
+        return self._probes.get(stack.id)
+
+    def _counted_trial(self, variant: Variant, seed: int, label: str) -> TrialResult:
+        trial, is_new = self._trial(variant, seed, label)
+        if is_new:
+            self._new_trials += 1
+            self._trial_seconds += trial.observation.duration
+        if trial.outcome not in COUNTED:
+            raise TrialNotCounted(trial)
+        self._workloads_seen_to_run.add(variant.workload.name)
+        return trial
+
+    def _trial(self, variant: Variant, seed: int, label: str) -> tuple[TrialResult, bool]:
+        """With whether it is new."""
+        worker, workload = self._worker(variant), variant.workload
+        assert worker
+        if variant.id not in self._trial_ids:
+            earlier = self._store.of_cell(worker.key(variant), self.run.id)
+            own = {trial.seed: trial.id for trial in earlier if trial.workload == workload.name}
+            self._trial_ids[variant.id] = own
+        ids, seed = self._trial_ids[variant.id], seed % SEEDS
+        if seed in ids:
+            return self._store.find(ids[seed]), False
+        worker.set_up(variant.bundle)
+        progress = replace(self._progress(variant), activity=f"Running {workload.name}")
+        report = partial(_report, progress, label, workload.survive, monotonic())
+        report("")
+        trial = worker.run_trial(variant, seed, report, self._repeated[variant.id].append)
+        ids[seed] = trial.id
+        return trial, True
+
+    def _progress(self, variant: Variant) -> Progress:
+        return Progress(self._context.emit, variant.stack.id, kind="trial")
 
 
-@contextmanager
-def open_lab(
-    stacks: Sequence[Stack], bundles: Sequence[WorkloadBundle], setting: Setting, context: Context
-) -> Iterator[Lab]:
-    with open_store(context.project) as store:
-        engines = choose_engines(
-            setting.engine, stacks, setting.gpu, context.settings, context.sources, context.emit
-        )
-        plan = [[stack.id for stack in stacks], [bundle.digest for bundle in bundles]]
-        sitting = take_up(
-            [plan, variables_for(stacks, engines)],
-            setting.seed,
-            setting.is_fresh,
-            store,
-            context.emit,
-        )
-        builds = BuildQueue(context, engines, Renderer(context))
-        lab = Lab(setting, engines.of(stacks[0]), builds, sitting, context)
-        with closing(lab), closing(builds):
-            yield lab
+def _within(scope: Scope, variant: Variant) -> tuple[Scope, str]:
+    """Names all that a problem of this scope stops, if it shows in this variant."""
+    names = {"stack": variant.stack.id, "workload": variant.workload.name}
+    return scope, names.get(scope, variant.id)
+
+
+def _report(
+    progress: Progress, label: str, survive: float | None, started: float, last_line: str
+) -> None:
+    clock = map(format_duration, (monotonic() - started, survive) if survive else ())
+    where = ", ".join(filter(None, [label, " of ".join(clock)]))
+    progress.detail(": ".join(filter(None, [where, last_line])))

@@ -19,9 +19,13 @@ from runner.workloads.bundle import WorkloadBundle
 
 
 class SessionCache:
-    def __init__(self, built: BuiltStack, gpu: Gpu | None, context: Context) -> None:
+    """Holds at most one session, and replaces it when a trial needs another sandbox or project."""
+
+    def __init__(
+        self, built: BuiltStack, gpu: Gpu | None, setups: SetUps, context: Context
+    ) -> None:
         self._built, self._gpu, self._context = built, gpu, context
-        self.setups = SetUps(built, gpu, context)
+        self._setups = setups
         self._closer = ExitStack()
         self._open: tuple[Sandbox, Session] | None = None
         self._copies: list[MountCopy] = []
@@ -60,7 +64,7 @@ class SessionCache:
             self.close()
         if wanted and self._workspace is None:
             with ExitStack() as closer:
-                archive = self.setups.archive(bundle, closer)
+                archive = self._setups.archive(bundle, closer)
                 if workload.setup and workload.sandbox.mounts:
                     self.close()  # it may have filled a mount since that was copied
                 with self.session(workload.sandbox) as session:

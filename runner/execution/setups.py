@@ -26,17 +26,25 @@ _DEADLINE = 3 * 3600.0
 
 
 class SetUps:
-    def __init__(self, built: BuiltStack, gpu: Gpu | None, context: Context) -> None:
+    """Runs the set-ups of one stack, unless the cache or `made_elsewhere` has what they made."""
+
+    def __init__(
+        self,
+        built: BuiltStack,
+        gpu: Gpu | None,
+        context: Context,
+        made_elsewhere: Mapping[str, Path],
+    ) -> None:
         self._built, self._gpu, self._context = built, gpu, context
         self._failed: dict[Path, StackUnavailable] = {}
-        self.made_elsewhere: Mapping[str, Path] = {}
+        self._made_elsewhere = made_elsewhere
         """By the bundle's digest."""
 
     def archive(self, bundle: WorkloadBundle, closer: ExitStack) -> IO[bytes]:
         """What the trials start from."""
         assert bundle.snapshot
-        if bundle.digest in self.made_elsewhere:
-            return closer.enter_context(self.made_elsewhere[bundle.digest].open("rb"))
+        if bundle.digest in self._made_elsewhere:
+            return closer.enter_context(self._made_elsewhere[bundle.digest].open("rb"))
         if not bundle.workload.setup:
             return bundle.snapshot.archive
         path = self._place(bundle)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from runner.diagnosis.causes import cause_of_line
 from runner.diagnosis.wants import Want, want_of
+from runner.execution.variant import Variant
 from runner.model.errors import CudamatrixError, WorkloadLacks
 from runner.model.failure import Failure
 from runner.model.gpu import Gpu
@@ -45,23 +46,23 @@ _IN_EVERY_STACK = ("file", "git", "input", "link", "variable")
 
 
 def why_it_does_not_count(
-    seen: Observation, outcome: Outcome, failure: Failure | None, bundle: WorkloadBundle
+    seen: Observation, outcome: Outcome, failure: Failure | None, variant: Variant
 ) -> CudamatrixError | None:
-    match = bundle.workload.match
+    match = variant.workload.match
     if match and outcome == "fail":
         return None  # the user has named this very error
     if match and seen.is_match_unknown:
         return too_slow(match)
     if failure and outcome == "error":
-        return _why_it_never_started(seen, failure, bundle)
-    return None if outcome == "skipped" else what_it_lacked(seen, failure, bundle)
+        return _why_it_never_started(seen, failure, variant)
+    return None if outcome == "skipped" else what_it_lacked(seen, failure, variant)
 
 
 def what_it_lacked(
-    seen: Observation, failure: Failure | None, bundle: WorkloadBundle
+    seen: Observation, failure: Failure | None, variant: Variant
 ) -> WorkloadLacks | None:
     """Also of a pass, which may have come only from a file that was not there."""
-    workload = bundle.workload
+    workload, bundle = variant.workload, variant.bundle
     if seen.wrote_read_only:
         return WorkloadLacks(_cure(Want("writing", seen.wrote_read_only), bundle))
     if failure is None:
@@ -77,11 +78,11 @@ def what_it_lacked(
 
 
 def _why_it_never_started(
-    seen: Observation, failure: Failure, bundle: WorkloadBundle
+    seen: Observation, failure: Failure, variant: Variant
 ) -> WorkloadLacks | None:
     """None if another stack may have what the command lacks, such as a program."""
     if seen.wanted and failure.cause == "unknown":
-        return what_it_lacked(seen, failure, bundle)
+        return what_it_lacked(seen, failure, variant)
     if "can't open file" in failure.line:
         return WorkloadLacks(f"{failure.line.rstrip('.')}. {failure.advice}", is_everywhere=True)
     return None

@@ -1,39 +1,78 @@
-"""The key under which trials count as repeats of one experiment."""
+"""What a trial runs in, and the key under which trials count as repeats of one experiment."""
 
 import ast
-from functools import cache
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 
 from runner.building.queue import BuiltStack
-from runner.context import Context
-from runner.engines.inherited import inherited_digest
 from runner.engines.session import guest_files
-from runner.execution.mounts import writable_digests
 from runner.model.base import digest
 from runner.model.gpu import Gpu
+from runner.model.stack import Stack
+from runner.model.trial import TrialSpec
 from runner.model.workload import Workload
 from runner.workloads.bundle import WorkloadBundle
 
 _RULES = 2  # raise it when the same trial would get another outcome, so that none is reused
 
 
-def conditions(built: BuiltStack, workload: Workload, context: Context) -> str:
-    """A digest of what a trial finds around it, beyond its stack and its workload."""
-    inherited = built.engine.inherited(built.installed)
-    variables = None if inherited is None else inherited_digest({**inherited, **workload.env})
-    return digest([variables, writable_digests(workload.sandbox, context)])[:16]
+@dataclass(frozen=True)
+class Variant:
+    """A variant holds all that an investigation chooses about a trial, apart from its seed.
+
+    Only the stack takes a build. The fields after `bundle` change the user's workload, and by
+    default it runs as they wrote it.
+    """
+
+    stack: Stack
+    bundle: WorkloadBundle
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Variables that are added to the workload's own."""
+    builtin_args: tuple[str, ...] = ()
+    """Arguments that are added to those of a built-in workload."""
+    timeout: float | None = None
+    survive: float | None = None
+    workaround: str | None = None
+    """The name of the workaround that these changes make."""
+    on_cpu: bool = False
+    """Runs on the CPU even where the scheduler has a GPU."""
+
+    @cached_property
+    def workload(self) -> Workload:
+        """The bundle's workload with this variant's changes."""
+        own = self.bundle.workload
+        changes = {
+            "env": {**own.env, **self.env},
+            "args": own.args + self.builtin_args,
+            "timeout": self.timeout or own.timeout,
+            "survive": self.survive or own.survive,
+        }
+        return own.model_copy(update=changes)
+
+    @cached_property
+    def id(self) -> str:
+        """Tells the variants of one command apart. Unlike the key, it takes no build."""
+        workload = [self.workload.name, self.bundle.digest, _settings(self.workload)]
+        return digest([self.stack.id, workload, self.on_cpu])
+
+    def spec(self, framework: str | None, on_gpu: bool) -> TrialSpec:
+        return self.bundle.spec(self.workload, framework, on_gpu)
 
 
-def reuse_key(built: BuiltStack, bundle: WorkloadBundle, gpu: Gpu | None, conditions: str) -> str:
-    """Each part is named here, so that a new field elsewhere changes no key."""
-    workload, sandbox = bundle.workload, bundle.workload.sandbox
+def trial_key(variant: Variant, built: BuiltStack, gpu: Gpu | None, conditions: str) -> str:
+    """Trials with one key differ only in their seed, so any later command may count them.
+
+    Each part is named here, so that a new field elsewhere changes no key.
+    """
+    workload, sandbox = variant.workload, variant.workload.sandbox
     return digest(
         {
             "rules": _RULES,
             "stack": built.installed.identity,
-            "workload": bundle.digest,
+            "workload": variant.bundle.digest,
             "builtin": _builtin_code() if workload.builtin else None,
-            # A workaround changes these and leaves the bundle's digest as it is.
-            "settings": [workload.args, workload.env, workload.timeout, workload.survive],
+            "settings": _settings(workload),
             "isolation": workload.isolation,
             "sandbox": [sandbox.network, sandbox.root, sandbox.capabilities, sandbox.shm_size],
             "mounts": [[str(m.source), m.target, m.writable] for m in sandbox.mounts],
@@ -41,6 +80,10 @@ def reuse_key(built: BuiltStack, bundle: WorkloadBundle, gpu: Gpu | None, condit
             "place": [gpu.uuid, gpu.driver] if gpu else built.engine.host,
         }
     )
+
+
+def _settings(workload: Workload) -> list[object]:
+    return [workload.args, workload.env, workload.timeout, workload.survive]
 
 
 @cache

@@ -2,13 +2,13 @@
 
 import shlex
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
 from functools import partial
+from pathlib import Path
 from time import monotonic
 from typing import Protocol, TypeVar
-from weakref import WeakKeyDictionary
 
 from runner.building.measure import Measured, measure, read_contents
 from runner.building.queue import BuiltStack
@@ -21,11 +21,14 @@ from runner.diagnosis.measurement import differs, mismatch
 from runner.diagnosis.outcome import judge
 from runner.diagnosis.signature import signature_of
 from runner.diagnosis.stack_prediction import Forecast, forecast
+from runner.engines.inherited import inherited_digest
 from runner.engines.locks import WAITING
 from runner.engines.session import Session
-from runner.execution import variant as reuse
+from runner.execution.mounts import writable_digests
 from runner.execution.sessions import SessionCache
+from runner.execution.setups import SetUps
 from runner.execution.validity import other_card, why_it_does_not_count
+from runner.execution.variant import Variant, trial_key
 from runner.model.answer import TestedStack
 from runner.model.base import digest
 from runner.model.errors import CudamatrixError, StackMismatch, StackUnavailable
@@ -40,77 +43,72 @@ from runner.workloads.bundle import WorkloadBundle
 
 T = TypeVar("T")
 
-SEEDS = 2**32  # what NumPy and PYTHONHASHSEED accept
-PROBE_SECONDS = 60.0
 _CROWDED = "It ran out of time or memory while stacks were being built."
 
 
 class TrialSink(Protocol):
+    """Keeps each trial as it ends: the store does, or the file of a Slurm job."""
+
     def add(self, record: TrialResult | TestedStack) -> object: ...
 
 
-def probe_for(workload: Workload, seconds: float) -> Workload:
-    """One trial of known length, since a stall cannot be told from a workload that is long."""
-    return Workload(
-        name="probe",
-        builtin="smoke",
-        folder=workload.folder,
-        env=workload.env,
-        trials=1,
-        timeout=seconds,
-        sandbox=workload.sandbox,
-    )
-
-
 class Worker:
-    """One stack on one device."""
+    """A worker runs the trials of one stack on one device, and judges and stores each as it ends.
+
+    It tries again when the machine was at fault. It never decides which trial to run.
+    """
 
     def __init__(
         self,
         built: BuiltStack,
         gpu: Gpu | None,
-        keeper: TrialSink,
         run_id: str,
+        sink: TrialSink,
         context: Context,
-        builds: Prefetcher | None = None,
+        prefetcher: Prefetcher,
+        workspaces: Mapping[str, Path],
     ) -> None:
-        self._built, self._gpu, self._keeper, self._run_id = built, gpu, keeper, run_id
+        self.built, self._gpu, self._sink, self._run_id = built, gpu, sink, run_id
         self._device: Device = "gpu" if gpu else "cpu"
-        self._progress, self._builds = Progress(context.emit, built.stack.id), builds
-        self._context, self.berth = context, SessionCache(built, gpu, context)
+        self._context, self._prefetcher = context, prefetcher
+        self._progress = Progress(context.emit, built.stack.id)
+        self._sessions = SessionCache(built, gpu, SetUps(built, gpu, context, workspaces), context)
         self._measured: dict[str, Measured] = {}
-        self._reuse_keys: WeakKeyDictionary[WorkloadBundle, str] = WeakKeyDictionary()
+        self._keys: dict[str, str] = {}
         self._conditions: dict[str, str] = {}
         self._forecast: Forecast | None = None
         self._doubted: dict[tuple[str, str], int] = {}
         """By workload and reason: the seed with which that was last seen."""
         self._confirmed: set[tuple[str, str]] = set()
-        self.set_aside: list[str] = []
-        """Words on each trial that was repeated."""
-        keeper.add(built.tested)
+        self._inherited = built.engine.inherited(built.installed)
+        sink.add(built.tested)
+
+    @property
+    def inherited(self) -> Mapping[str, str]:
+        return self._inherited or {}
 
     def close(self) -> None:
-        self.berth.close()
+        self._sessions.close()
 
     def _waiting(self, line: str) -> None:
         if line.startswith(WAITING):
             self._progress.begin(line)
 
     def _persist(self, work: Callable[[], T]) -> T:
-        return despite_faults(work, self._built.engine, self._progress)
+        return despite_faults(work, self.built.engine, self._progress)
 
     def _ask(self, workload: Workload, question: Callable[[Session], T]) -> T:
         def ask() -> T:
-            with self.berth.session(workload.sandbox) as session:
+            with self._sessions.session(workload.sandbox) as session:
                 return question(session)
 
         return self._persist(ask)
 
     def set_up(self, bundle: WorkloadBundle) -> None:
-        self._persist(partial(self.berth.set_up, bundle))
+        self._persist(partial(self._sessions.set_up, bundle))
 
     def measure(self, workload: Workload) -> Measured:
-        key, built = digest([workload.env, workload.sandbox.root]), self._built
+        key, built = digest([workload.env, workload.sandbox.root]), self.built
         if key not in self._measured:
             question = partial(
                 measure, stack=built.stack, lock=built.lock, env=workload.env, on_line=self._waiting
@@ -120,7 +118,7 @@ class Worker:
 
     def forecast(self, workload: Workload) -> Forecast | None:
         """For this GPU. What the catalogue does not know is read from the stack's files."""
-        stack = self._built.stack
+        stack = self.built.stack
         if self._gpu and self._forecast is None:
             installed = None
             if not stack.is_fully_listed:
@@ -130,50 +128,53 @@ class Worker:
             self._forecast = forecast(stack, self._gpu.card, installed)
         return self._forecast
 
-    def reuse_key(self, bundle: WorkloadBundle) -> str:
-        """The same for all trials of this very experiment."""
-        if bundle not in self._reuse_keys:
-            conditions = self._conditions_of(bundle)
-            self._reuse_keys[bundle] = reuse.reuse_key(self._built, bundle, self._gpu, conditions)
-        return self._reuse_keys[bundle]
+    def key(self, variant: Variant) -> str:
+        if variant.id not in self._keys:
+            conditions = self._conditions_of(variant)
+            self._keys[variant.id] = trial_key(variant, self.built, self._gpu, conditions)
+        return self._keys[variant.id]
 
-    def _conditions_of(self, bundle: WorkloadBundle) -> str:
-        workload = bundle.workload
-        key = digest([bundle.digest, workload.env])
+    def _conditions_of(self, variant: Variant) -> str:
+        """A digest of what a trial finds around it: inherited variables and writable mounts."""
+        workload, inherited = variant.workload, self._inherited
+        key = digest([variant.bundle.digest, workload.env])
         if key not in self._conditions:
             if workload.setup and any(mount.writable for mount in workload.sandbox.mounts):
-                self.set_up(bundle)  # which may write there
-            self._conditions[key] = reuse.conditions(self._built, workload, self._context)
+                self.set_up(variant.bundle)  # which may write there
+            variables = (
+                None if inherited is None else inherited_digest({**inherited, **workload.env})
+            )
+            mounts = writable_digests(workload.sandbox, self._context)
+            self._conditions[key] = digest([variables, mounts])[:16]
         return self._conditions[key]
 
-    def inherits(self, variable: str) -> str | None:
-        return (self._built.engine.inherited(self._built.installed) or {}).get(variable)
-
-    def run_trial(self, bundle: WorkloadBundle, seed: int, on_line: OnLine) -> TrialResult:
+    def run_trial(
+        self, variant: Variant, seed: int, on_line: OnLine, on_repeat: Callable[[TrialResult], None]
+    ) -> TrialResult:
         """Raises, after storing the trial, if it was no fair test of this stack."""
         for seconds in PAUSES:
-            result, disturbance = self._attempt(bundle, seed % SEEDS, on_line)
+            result, disturbance = self._attempt(variant, seed, on_line)
             if disturbance is None or disturbance.kind == "lasting":
                 return result
-            self.set_aside.append(
-                f"Trial {result.id[:8]} is not counted, and ran again. {disturbance.reason}"
-            )
+            on_repeat(result)
             pause(disturbance.reason, seconds, self._progress)
-            if self._builds and disturbance.reason == _CROWDED:
-                self._builds.drain()
-            if disturbance.kind == "passing":
+            if disturbance.kind == "crowded":
+                self._prefetcher.drain()
+            if disturbance.kind != "doubtful":
                 self.close()  # a container can lose its GPU for good
-        return self._attempt(bundle, seed % SEEDS, on_line)[0]
+        return self._attempt(variant, seed, on_line)[0]
 
     def _attempt(
-        self, bundle: WorkloadBundle, seed: int, on_line: OnLine
+        self, variant: Variant, seed: int, on_line: OnLine
     ) -> tuple[TrialResult, Disturbance | None]:
-        workload, stack = bundle.workload, self._built.stack
-        measured, key, started = self.measure(workload), self.reuse_key(bundle), monotonic()
-        spec = bundle.spec(measured.facts.framework, on_gpu=self._gpu is not None)
+        workload, bundle, stack = variant.workload, variant.bundle, self.built.stack
+        measured, key, started = self.measure(workload), self.key(variant), monotonic()
+        spec = variant.spec(measured.facts.framework, on_gpu=self._gpu is not None)
         spec = spec.model_copy(update={"seed": seed})
         mask = masker_for(workload)
-        seen = self._persist(lambda: self.berth.observe(bundle, spec, lambda x: on_line(mask(x))))
+        seen = self._persist(
+            lambda: self._sessions.observe(bundle, spec, lambda x: on_line(mask(x)))
+        )
         outcome, failure = judge(seen, workload, self._device, measured.facts.framework)
         loaded = next((x for x in seen.loaded if x.framework == measured.facts.framework), None)
         disturbance = self._disturbance(bundle, seed, seen, failure, started)
@@ -183,7 +184,7 @@ class Worker:
         elif disturbance:
             outcome, failure = "error", disturbance.failure
         else:
-            problem = why_it_does_not_count(seen, outcome, failure, bundle)
+            problem = why_it_does_not_count(seen, outcome, failure, variant)
             problem = problem or self._unfair(measured, loaded, seen, failure)
         if failure and not disturbance and (predicted := self.forecast(workload)):
             failure = explained(failure, seen, predicted.prediction)
@@ -193,25 +194,25 @@ class Worker:
             run_id=self._run_id,
             finished=datetime.now(timezone.utc),
             reuse_key=key,
-            conditions=self._conditions_of(bundle),
+            conditions=self._conditions_of(variant),
             stack=loaded.facts(stack.id) if loaded else measured.facts,
             workload=workload.name,
             seed=seed,
-            engine=self._built.engine.name,
+            engine=self.built.engine.name,
             device=self._device,
             gpu=self._gpu,
             outcome="error" if problem else outcome,
             failure=failure and _masked(failure, mask),
             observation=mask.in_record(seen),
-            host=self._built.engine.host,
-            image=self._built.installed.identity,
+            host=self.built.engine.host,
+            image=self.built.installed.identity,
             workload_kind=workload.kind,
             workload_digest=bundle.digest,
             builtin=shlex.join([str(workload.builtin), *workload.args]) if is_plain else None,
-            workaround=bundle.workaround,
+            workaround=variant.workaround,
             disturbance=disturbance.reason if disturbance else None,
         )
-        self._keeper.add(result)
+        self._sink.add(result)
         if problem:
             problem.args = (mask(str(problem)),)
             raise problem
@@ -228,8 +229,8 @@ class Worker:
         is_starved = failure and (
             failure.cause == "timeout" or was_killed_for_memory(seen, failure)
         )
-        if failure and is_starved and self._builds and self._builds.was_busy_since(since):
-            return Disturbance("passing", _CROWDED, failure)
+        if failure and is_starved and self._prefetcher.was_busy_since(since):
+            return Disturbance("crowded", _CROWDED, failure)
         found = disturbance_of(seen, failure, on_gpu=self._gpu is not None)
         if found is None or found.kind != "doubtful":
             return found
@@ -242,7 +243,7 @@ class Worker:
     def _unfair(
         self, measured: Measured, loaded: Loaded | None, seen: Observation, failure: Failure | None
     ) -> CudamatrixError | None:
-        stack, lock = self._built.stack, self._built.lock
+        stack, lock = self.built.stack, self.built.lock
         if wrong := loaded and (mismatch(stack, lock, loaded) or differs(measured.facts, loaded)):
             return StackMismatch(wrong)
         has_gpu_error = failure is not None and failure.cause not in ("python_error", "timeout")

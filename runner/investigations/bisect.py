@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from runner.context import Context
-from runner.execution.scheduler import BudgetSpent, Lab, Setting, open_lab
+from runner.execution.trials import BudgetSpent, RunInfo, Trials
+from runner.execution.variant import Variant
 from runner.investigations.component import Blame, Hybrid, Resolve, first_blame, narrow
-from runner.model.events import BoardRow, Event
+from runner.investigations.sampler import Sampler
+from runner.model.errors import CudamatrixError
+from runner.model.events import BoardRow, Emit, Event
 from runner.model.failure import Failure
+from runner.model.lock import Lock
 from runner.model.stack import Stack, StackFacts
+from runner.model.trial import TrialSummary
 from runner.model.workload import Workload
 from runner.search.change import Answer, Goal, Stretch, Verdict
 from runner.search.hunt import Hunt, Search
@@ -41,19 +45,18 @@ class Outcome:
 
 @dataclass
 class Bisection:
+    """What `bisect` found along one axis. It always has at least one outcome."""
+
     axis: Axis
     goal: Goal
-    setting: Setting
-    engine: str
-    host: str
+    run: RunInfo
     facts: dict[str, StackFacts] = field(default_factory=dict)
     outcomes: list[Outcome] = field(default_factory=list)
     """The changes first, the one that matters most leading."""
     untested: dict[int, str] = field(default_factory=dict)
     new_trials: int = 0
-    reused_trials: int = 0
-    run_id: str = ""
-    reused_ids: Sequence[str] = ()
+    reused_ids: list[str] = field(default_factory=list)
+    """Of the trials of other runs that count here."""
     stopped: str | None = None
     """Why it ended before it had run out of questions."""
     interrupted: bool = False
@@ -61,6 +64,10 @@ class Bisection:
     """Some passes never used the GPU."""
     with_own_seed: set[str] = field(default_factory=set)
     """The workloads that set their own seed, so that a bound holds only for that seed."""
+
+    @property
+    def reused_trials(self) -> int:
+        return len(self.reused_ids)
 
     @property
     def verdict(self) -> Verdict:
@@ -76,74 +83,113 @@ class Bisection:
 
 def bisect(
     axis: Axis,
-    workloads: Sequence[Workload],
+    bundles: Sequence[WorkloadBundle],
     goal: Goal,
-    setting: Setting,
     resolve: Resolve,
-    context: Context,
+    trials: Trials,
+    emit: Emit,
 ) -> Bisection:
-    bundles = list(map(WorkloadBundle, workloads))
-    with open_lab(axis.stacks, bundles, setting, context) as lab:
-        lab.finish()  # it goes on from all stored trials, and not only from those of one run
-        result = Bisection(axis, goal, setting, lab.engine, lab.host)
-        bisector = _Bisector(result, bundles, lab, context)
-        try:
-            bisector.recall()
-            bisector.search()
+    """Counts the stored trials too. If it is stopped, the result holds what is known."""
+    result, sampler = Bisection(axis, goal, trials.run), Sampler(trials)
+    bisector = _Bisector(result, bundles, trials, sampler, emit)
+    try:
+        bisector.count_stored()
+        bisector.search()
+        bisector.conclude()
+        bisector.assign_blame(resolve)
+    except (BudgetSpent, KeyboardInterrupt) as stop:
+        result.interrupted = isinstance(stop, KeyboardInterrupt)
+        result.stopped = str(stop) or "It was interrupted."
+        if not result.outcomes:
             bisector.conclude()
-            bisector.assign_blame(resolve)
-        except (BudgetSpent, KeyboardInterrupt) as stop:
-            result.interrupted = isinstance(stop, KeyboardInterrupt)
-            result.stopped = str(stop) or "It was interrupted."
-            if not result.outcomes:
-                bisector.conclude()
-        result.facts, result.has_idle_passes = lab.measured, lab.has_idle_passes
-        result.new_trials, result.reused_trials = lab.new_trials, lab.reused_trials
-        result.with_own_seed = lab.with_own_seed
-        result.run_id, result.reused_ids = lab.run_id, lab.reused_ids
+    result.facts, result.new_trials = sampler.measured, sampler.drawn
+    result.has_idle_passes, result.with_own_seed = sampler.has_idle_passes, sampler.with_own_seed
     return result
 
 
 class _Bisector:
+    """Holds each variant's trials so far, and asks the searches which variant to try next."""
+
     def __init__(
-        self, result: Bisection, bundles: Sequence[WorkloadBundle], lab: Lab, context: Context
+        self,
+        result: Bisection,
+        bundles: Sequence[WorkloadBundle],
+        trials: Trials,
+        sampler: Sampler,
+        emit: Emit,
     ) -> None:
-        self._result, self._lab, self._emit = result, lab, context.emit
-        self._bundles = {bundle.workload.name: bundle for bundle in bundles}
+        self._result, self._trials, self._sampler, self._emit = result, trials, sampler, emit
         self._axis, self._stacks = result.axis, result.axis.stacks
-        self._announced: set[str] = set()
+        self._candidates = {
+            bundle.workload.name: [Variant(stack, bundle) for stack in self._stacks]
+            for bundle in bundles
+        }
+        self._counted: dict[str, list[TrialSummary]] = {}
+        """By the variant's id."""
+        self._announced: set[tuple[str, Verdict, int]] = set()
 
-    def _hunt(self, workload: Workload, stacks: Sequence[Stack]) -> Hunt:
-        trials = [self._lab.trials(stack, workload) for stack in stacks]
-        broken = {n for n, stack in enumerate(stacks) if self._lab.problem(stack, workload)}
-        return Hunt(trials, broken, self._result.goal, is_matched=workload.match is not None)
+    def _hunt(self, variants: Sequence[Variant]) -> Hunt:
+        counted = [self._counted.get(variant.id, ()) for variant in variants]
+        broken = {n for n, variant in enumerate(variants) if self._trials.problem(variant)}
+        is_matched = variants[0].workload.match is not None
+        return Hunt(counted, broken, self._result.goal, is_matched)
 
-    def recall(self) -> None:
-        for stack in self._stacks:
-            self._lab.recall(stack, list(self._bundles.values()))
-        if reused := self._lab.reused_trials:
+    def _contents_of(self, stack: Stack) -> tuple[StackFacts, Lock | None]:
+        return self._sampler.facts(stack), self._trials.lock_of(stack)
+
+    def count_stored(self) -> None:
+        """Only of the stacks that are built, since a trial's key depends on its build."""
+        for variants in self._candidates.values():
+            for variant in variants:
+                if self._trials.is_built(variant.stack):
+                    self._count_stored(variant)
+        if reused := self._result.reused_trials:
             self._emit(Event("notice", f"Going on from {reused} stored trials."))
+
+    def _count_stored(self, variant: Variant) -> bool:
+        """Returns whether the variant had any that were not counted yet."""
+        if variant.id in self._counted:
+            return False
+        stored = self._trials.stored(variant)
+        self._counted[variant.id] = list(map(TrialSummary.of, stored))
+        for trial in stored:
+            self._sampler.note(variant.stack, trial)
+            self._result.reused_ids.append(trial.id)
+        return bool(stored)
+
+    def _advance(self, variant: Variant, likely_next: Stack | None = None) -> None:
+        """Learns more of the variant: by its stored trials, a new one, or its problem."""
+        has_stored = self._count_stored(variant)  # which builds it, before any other build begins
+        if likely_next:
+            self._trials.prefetch(likely_next)
+        if not has_stored:
+            counted = self._counted[variant.id]
+            try:
+                trial = self._sampler.draw(variant, {trial.seed for trial in counted})
+                counted.append(TrialSummary.of(trial))
+            except CudamatrixError:
+                if not self._trials.problem(variant):
+                    raise
 
     def search(self) -> None:
         """The workloads take turns, but one that has shown a failure goes first."""
-        turns = list(self._bundles.values())
-        hunts = {p.workload.name: self._hunt(p.workload, self._stacks) for p in turns}
+        turns = list(self._candidates)
+        hunts = {name: self._hunt(variants) for name, variants in self._candidates.items()}
         while turns:
-            bundle = next((p for p in turns if hunts[p.workload.name].is_on_a_trail), turns[0])
-            workload = bundle.workload
-            hunt = hunts[workload.name] = self._hunt(workload, self._stacks)
-            self._show(workload, hunt)
-            turns.remove(bundle)
-            built = {n for n, stack in enumerate(self._stacks) if self._lab.has_built(stack)}
-            place = hunt.next_place(built, self._lab.build_cost)
-            if place is not None:
-                likely = hunt.likely_build(place, built, self._lab.build_cost)
-                likely_next = None if likely is None else self._stacks[likely]
-                self._lab.advance(self._stacks[place], bundle, likely_next)
-                hunts[workload.name] = self._hunt(workload, self._stacks)
-                turns.append(bundle)
+            name = next((name for name in turns if hunts[name].is_on_a_trail), turns[0])
+            variants = self._candidates[name]
+            hunt = hunts[name] = self._hunt(variants)
+            self._show(name, hunt)
+            turns.remove(name)
+            built = {n for n, stack in enumerate(self._stacks) if self._trials.is_built(stack)}
+            cost = self._trials.build_cost()
+            if (place := hunt.next_place(built, cost)) is not None:
+                likely = hunt.likely_build(place, built, cost)
+                self._advance(variants[place], None if likely is None else self._stacks[likely])
+                hunts[name] = self._hunt(variants)
+                turns.append(name)
 
-    def _show(self, workload: Workload, hunt: Hunt) -> None:
+    def _show(self, workload: str, hunt: Hunt) -> None:
         search = next((search for search in hunt.searches if search.unsettled), hunt.searches[0])
         chances, name = search.chances(), self._axis.name
         rows = [
@@ -157,29 +203,30 @@ class _Bisector:
             for place, tally in enumerate(search.tallies)
         ]
         failure = search.example()
-        title = f"{workload.name}: {failure.summary if failure else 'no failure yet'}"
+        title = f"{workload}: {failure.summary if failure else 'no failure yet'}"
         self._emit(Event("board", title, rows=tuple(rows)))
         for answer in (a for each in hunt.searches for a in each.answers if a.after is not None):
             assert answer.after is not None
             text = f"Found so far: a {answer.verdict} at {name} {self._axis.values[answer.after]}."
-            if text + workload.name not in self._announced:
-                self._announced.add(text + workload.name)
-                self._emit(Event("done", text, workload.name))
+            if (found := (workload, answer.verdict, answer.after)) not in self._announced:
+                self._announced.add(found)
+                self._emit(Event("done", text, workload))
 
     def conclude(self) -> None:
         result = self._result
-        for workload in (bundle.workload for bundle in self._bundles.values()):
-            for search in self._hunt(workload, self._stacks).searches:
+        for variants in self._candidates.values():
+            workload = variants[0].bundle.workload
+            for search in self._hunt(variants).searches:
                 result.outcomes += [Outcome(workload, search, answer) for answer in search.answers]
         result.outcomes.sort(key=_importance)
         first = result.outcomes[0]
-        for place, stack in enumerate(self._stacks):
-            if problem := self._lab.problem(stack, first.workload):
+        for place, variant in enumerate(self._candidates[first.workload.name]):
+            if problem := self._trials.problem(variant):
                 result.untested[place] = str(problem)
             elif failure := first.search.masked.get(place):
                 result.untested[place] = f"It always fails otherwise: {failure.line}"
         for change in result.changes:
-            change.blame = first_blame(self._axis, *self._ends(change), self._lab)
+            change.blame = first_blame(self._axis, *self._ends(change), self._contents_of)
 
     def _ends(self, change: Outcome) -> tuple[Stack, Stack]:
         assert change.answer.before is not None
@@ -191,24 +238,25 @@ class _Bisector:
         for change in self._result.changes:
             assert change.blame
             test = partial(self._test_hybrid, change)
-            narrow(change.blame, *self._ends(change), self._lab, resolve, test)
+            narrow(change.blame, *self._ends(change), self._contents_of, resolve, test)
 
     def _test_hybrid(self, change: Outcome, hybrid: Stack) -> Hybrid:
         """A search of its own, over the two ends with the hybrid between them."""
         before, after = self._ends(change)
-        three, workload = [before, hybrid, after], change.workload
+        bundle = self._candidates[change.workload.name][0].bundle
+        three = [Variant(stack, bundle) for stack in (before, hybrid, after)]
         while True:
-            search = self._hunt(workload, three).search_for(change.failure)
+            search = self._hunt(three).search_for(change.failure)
             if search.masked or search.broken:
-                problem = self._lab.problem(hybrid, workload)
+                problem = self._trials.problem(three[1])
                 return Hybrid(hybrid, None, str(problem or "It fails otherwise."))
             stretch = Stretch(range(3), search.tallies, self._result.goal)
             if (answer := stretch.answer) and answer.verdict == change.answer.verdict:
                 return Hybrid(hybrid, "after" if answer.after == 1 else "before")
             if answer:
                 return Hybrid(hybrid, None, "It behaves as neither.")
-            place = stretch.next_place() if self._lab.trials(hybrid, workload) else 1
-            self._lab.advance(three[place], self._bundles[workload.name])
+            place = stretch.next_place() if self._counted.get(three[1].id) else 1
+            self._advance(three[place])
 
 
 def _importance(outcome: Outcome) -> tuple[int, int]:

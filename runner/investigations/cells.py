@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Literal
 
 from runner.diagnosis.hindsight import is_unforeseen
 from runner.diagnosis.stack_prediction import Forecast
@@ -12,11 +13,16 @@ from runner.model.stack import Stack, StackFacts
 from runner.model.trial import Outcome, TrialSummary, distinct_draws
 from runner.model.workload import Workload
 
-FAILED_AS_PREDICTED = "It was predicted to fail, and did, so one trial is enough."
+StopCode = Literal["foreign", "stalled", "as-predicted", "lacks", "host"]
+"""The reasons for a cell to stop that other code acts on: its workload is written for another
+framework, its stack's probe stalled, it failed as predicted, its workload lacks something, or the
+machine was at fault, so that the same command may get further."""
 
 
 @dataclass
 class Cell:
+    """The trials of one workload in one stack, on one device."""
+
     stack: Stack
     workload: Workload
     engine: str | None = None
@@ -24,24 +30,27 @@ class Cell:
     results: list[TrialSummary] = field(default_factory=list)
     stopped_as: Status = "skipped"
     reason: str | None = None
-    """Why it has fewer trials than were asked for."""
-    is_foreign: bool = False
-    """The workload is written for another framework."""
-    is_stalled: bool = False
-    """Its stack's probe did."""
+    """Why it has fewer trials than were asked for, in words that are only ever shown."""
+    code: StopCode | None = None
     reuse_key: str | None = None
-    lacks: WorkloadLacks | None = None
     warnings: list[str] = field(default_factory=list)
-    is_cut_short: bool = False
-    """By the machine, so that the same command may get further."""
 
-    def stop(self, status: Status, reason: str) -> None:
-        self.stopped_as, self.reason = status, reason
+    def stop(self, status: Status, reason: str, code: StopCode | None = None) -> None:
+        self.stopped_as, self.reason, self.code = status, reason, code
 
     def stop_for(self, problem: CudamatrixError) -> None:
-        self.stop(problem.status, str(problem))
-        self.lacks = problem if isinstance(problem, WorkloadLacks) else None
-        self.is_cut_short = isinstance(problem, HostProblem)
+        code: StopCode | None = "lacks" if isinstance(problem, WorkloadLacks) else None
+        self.stop(
+            problem.status, str(problem), "host" if isinstance(problem, HostProblem) else code
+        )
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.code == "foreign"
+
+    @property
+    def is_stalled(self) -> bool:
+        return self.code == "stalled"
 
     def with_outcome(self, *outcomes: Outcome) -> list[TrialSummary]:
         return [result for result in self.results if result.outcome in outcomes]
@@ -138,14 +147,6 @@ class Run:
         for cell in self.cells:
             if cell.reason is None and len(cell.results) < cell.workload.trials:
                 cell.stop(status, reason)
-
-    def stop_what_lacks_everywhere(self) -> None:
-        """Unless some stack has run that workload, which shows that the stacks differ in this."""
-        has_run = {cell.workload.name for cell in self.cells if cell.trials}
-        found = {c.workload.name: c.lacks for c in self.cells if c.lacks and c.lacks.is_everywhere}
-        for cell in self.cells:
-            if cell.reason is None and cell.workload.name in found.keys() - has_run:
-                cell.stop_for(found[cell.workload.name])
 
     def interrupt(self) -> None:
         self.interrupted = True

@@ -5,16 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from runner.execution.scheduler import Lab
 from runner.model.errors import BadInput
 from runner.model.lock import Lock
-from runner.model.stack import Stack, StackRequest
+from runner.model.stack import Stack, StackFacts, StackRequest
 from runner.model.versions import agree
 from runner.stacks import pip_rules
 from runner.stacks.axes import Axis
 from runner.stacks.catalogue import wheels_like
 
 Resolve = Callable[[StackRequest], Stack]
+ContentsOf = Callable[[Stack], tuple[StackFacts, Lock | None]]
+"""Gives a stack's versions, as measured where that is known, and its lock."""
 
 _FIELDS = ("cuda", "cudnn", "python")
 _COMES_WITH_TORCH = (*pip_rules.COMPANIONS, "triton")
@@ -50,8 +51,8 @@ class Blame:
         return self.suspects[0] if len(self.suspects) == 1 else None
 
 
-def first_blame(axis: Axis, before: Stack, after: Stack, lab: Lab) -> Blame:
-    changed = differences(before, after, lab)
+def first_blame(axis: Axis, before: Stack, after: Stack, contents_of: ContentsOf) -> Blame:
+    changed = differences(before, after, contents_of)
     suspects = [difference.name for difference in changed if difference.is_suspect]
     if not axis.is_of_releases:
         # A build for another CUDA needs a cuDNN for that CUDA, so the two count as one.
@@ -63,7 +64,7 @@ def narrow(
     blame: Blame,
     before: Stack,
     after: Stack,
-    lab: Lab,
+    contents_of: ContentsOf,
     resolve: Resolve,
     test: Callable[[Stack], Hybrid],
 ) -> None:
@@ -73,16 +74,20 @@ def narrow(
             return
         if hybrid.id in (before.id, after.id, *(tried.stack.id for tried in blame.tried)):
             continue
-        if all(_left(blame, side, hybrid, lab) == blame.suspects for side in (before, after)):
+        if all(
+            _left(blame, side, hybrid, contents_of) == blame.suspects for side in (before, after)
+        ):
             continue
         blame.tried.append(found := test(hybrid))
         if found.side:
             # It behaves unlike the other side, so the fault is in how it differs from that.
-            blame.suspects = _left(blame, after if found.side == "before" else before, hybrid, lab)
+            blame.suspects = _left(
+                blame, after if found.side == "before" else before, hybrid, contents_of
+            )
 
 
-def _left(blame: Blame, unlike: Stack, hybrid: Stack, lab: Lab) -> list[str]:
-    differing = {difference.name for difference in differences(unlike, hybrid, lab)}
+def _left(blame: Blame, unlike: Stack, hybrid: Stack, contents_of: ContentsOf) -> list[str]:
+    differing = {difference.name for difference in differences(unlike, hybrid, contents_of)}
     return [name for name in blame.suspects if name in differing]
 
 
@@ -114,9 +119,9 @@ def _with(stack: Stack, name: str, value: str | None) -> StackRequest:
     return stack.request.model_copy(update=held | {"pip": (*others, f"{name}=={value}")})
 
 
-def differences(one: Stack, other: Stack, lab: Lab) -> list[Difference]:
+def differences(one: Stack, other: Stack, contents_of: ContentsOf) -> list[Difference]:
     """As measured, where that is known. Packages count only once both stacks are locked."""
-    first, second = lab.facts(one), lab.facts(other)
+    (first, first_lock), (second, second_lock) = contents_of(one), contents_of(other)
     found = [Difference(first.framework or "release", first.version, second.version)]
     found += [Difference(name, getattr(first, name), getattr(second, name)) for name in _FIELDS]
     found = [
@@ -127,8 +132,8 @@ def differences(one: Stack, other: Stack, lab: Lab) -> list[Difference]:
             difference.name in _FIELDS and agree(difference.before or "", difference.after or "")
         )
     ]
-    packages = [_packages(stack, lab.locks.get(stack.id)) for stack in (one, other)]
-    is_known = all(lab.locks.get(stack.id) for stack in (one, other))
+    packages = _packages(one, first_lock), _packages(other, second_lock)
+    is_known = bool(first_lock and second_lock)
     names = packages[0].keys() | packages[1].keys() if is_known else _pinned(one, other)
     for name in sorted(names):
         old, new = packages[0].get(name), packages[1].get(name)

@@ -30,8 +30,8 @@ def news(cell: Cell, run: Run) -> str | None:
         return "failed otherwise than `match` says"
     if cell.status in ("unavailable", "error"):
         return None if wanted == cell.status else "could not be tested"
-    if lacking := next((f for f in failures if f.summary.startswith("lacks ")), None):
-        return f"could not be tested, since it {lacking.summary}"
+    if lacking := next((f for f in failures if f.missing_module), None):
+        return f"could not be tested, since it lacks {lacking.missing_module}"
     if causes:
         is_known = wanted in ("fail", "flaky") or causes == {wanted}
         other = "" if wanted == "pass" else f", where {wanted} is expected"

@@ -1,136 +1,123 @@
-"""Filling one stack's cells with trials, on one device."""
+"""Run each workload in a stack a set number of times. Every stack gets the same seeds."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import partial
-from time import monotonic
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from runner.building.queue import BuiltStack
-from runner.context import Context
-from runner.execution.worker import Worker, probe_for
-from runner.investigations.cells import FAILED_AS_PREDICTED, Cell, Run
-from runner.model.errors import BadInput
-from runner.model.events import Progress
+from runner.diagnosis.stack_prediction import forecast
+from runner.execution.trials import TrialNotCounted, Trials, VariantInfo
+from runner.execution.variant import Variant
+from runner.investigations.cells import Cell, Run
+from runner.model.errors import CudamatrixError
+from runner.model.stack import Stack
 from runner.model.trial import TrialResult, TrialSummary
-from runner.model.units import format_duration
-from runner.store.results import StoreProblem
 from runner.workloads.bundle import WorkloadBundle, is_written_for
 
-_STALLED = "Its probe stalled."
+OnBegun = Callable[[Run, Cell], None]
+"""Is told of each cell before its first trial."""
 
 
-def skip_if_foreign(cell: Cell, framework: str | None) -> None:
+def new_run(trials: Trials, bundles: Sequence[WorkloadBundle]) -> Run:
+    digests = {bundle.workload.name: bundle.digest for bundle in bundles}
+    info = trials.run
+    return Run(info.id, info.engine, info.gpu, [], info.host, workload_digests=digests)
+
+
+def add_cells(run: Run, stack: Stack, bundles: Sequence[WorkloadBundle]) -> list[Cell]:
+    cells = [Cell(stack, bundle.workload) for bundle in bundles]
+    run.cells += cells
+    if run.gpu:
+        run.forecasts[stack.id] = forecast(stack, run.gpu.card)
+    for cell in cells if stack.framework else ():
+        _skip_if_foreign(cell, stack.framework)
+    return cells
+
+
+def fill_cells(
+    run: Run,
+    stack: Stack,
+    bundles: Sequence[WorkloadBundle],
+    trials: Trials,
+    on_begun: OnBegun = lambda run, cell: None,
+) -> None:
+    """Gives each of the stack's pending cells its trials, or the reason why it has fewer."""
+    cells, by_name = run.pending(stack), {bundle.workload.name: bundle for bundle in bundles}
+    for cell in cells:
+        variant = Variant(stack, by_name[cell.workload.name], on_cpu=run.gpu is None)
+        info = trials.describe(variant)
+        _note_info(run, cell, info)
+        if info.key and cell.reason is None:
+            on_begun(run, replace(cell, reuse_key=info.key))
+        _run_trials(run, cell, variant, trials)
+        cell.warnings += [
+            f"Trial {trial.id[:8]} is not counted, and ran again. {trial.disturbance}"
+            for trial in trials.repeated(variant)
+        ]
+    measured = next((cell.measured for cell in cells if cell.measured), None)
+    for cell in run.cells:
+        if cell.stack.id == stack.id and cell.status == "skipped":
+            cell.measured = measured
+
+
+def _note_info(run: Run, cell: Cell, info: VariantInfo) -> None:
+    stack = cell.stack
+    cell.engine, cell.measured = info.engine, info.facts
+    if info.facts:
+        _skip_if_foreign(cell, info.facts.framework)
+    if info.forecast:
+        run.forecasts[stack.id] = info.forecast
+    if info.probe:
+        workload = cell.workload.model_copy(update={"name": info.probe.workload, "trials": 1})
+        run.probes[stack.id] = probe = Cell(stack, workload.model_copy(update={"survive": None}))
+        _add_trial(probe, info.probe)
+        if probe.timed_out:
+            cell.stop("skipped", "Its probe stalled.", "stalled")
+
+
+def _skip_if_foreign(cell: Cell, framework: str | None) -> None:
     if not is_written_for(cell.workload, framework):
-        cell.is_foreign = True
-        cell.stop(
-            "skipped", f"Not written for {framework or 'a stack with neither torch nor MXNet'}."
-        )
+        other = framework or "a stack with neither torch nor MXNet"
+        cell.stop("skipped", f"Not written for {other}.", "foreign")
+
+
+def _run_trials(run: Run, cell: Cell, variant: Variant, trials: Trials) -> None:
+    wanted = cell.workload.trials
+    while cell.reason is None and (done := len(cell.results)) < wanted:
+        try:
+            label = f"trial {done + 1} of {wanted}"
+            _add_trial(cell, trials.get(variant, trials.run.first_seed + done, label))
+        except TrialNotCounted as problem:
+            _add_trial(cell, problem.trial)
+        except CudamatrixError as problem:
+            if not trials.problem(variant):
+                raise
+            cell.stop_for(problem)
+        if not done and wanted > 1 and _has_failed_as_predicted(run, cell):
+            reason = "It was predicted to fail, and did, so one trial is enough."
+            cell.stop("skipped", reason, "as-predicted")
+    if cell.reason is None and not cell.trials:
+        cell.stop("error", "Every trial failed, but none with the error that `match` names.")
+
+
+def _add_trial(cell: Cell, trial: TrialResult) -> None:
+    cell.results.append(TrialSummary.of(trial))
+    cell.measured, cell.reuse_key = trial.stack, trial.reuse_key
+    if trial.failure and trial.outcome == "skipped":
+        cell.stop("skipped", f"It is {trial.failure.summary}.")
+    elif trial.outcome == "error":
+        cell.stop("error", str(TrialNotCounted(trial)), "host" if trial.disturbance else None)
+
+
+def _has_failed_as_predicted(run: Run, cell: Cell) -> bool:
+    probe = run.probes.get(cell.stack.id)
+    if not (probe and probe.status == "fail" and cell.failures):
+        return False
+    failure = cell.results[0].failure
+    return failure is not None and failure.cause == run.forecasts[cell.stack.id].prediction.cause
 
 
 def tally(cells: Sequence[Cell], run: Run) -> str:
+    """For the line that is shown when a stack's cells are done."""
     trials, failures = sum(cell.trials for cell in cells), sum(cell.failures for cell in cells)
     if not trials:
         return "stalled" if cells[0].is_stalled else cells[0].status
     return f"{failures} of {trials} trials failed on the {run.device.upper()}"
-
-
-@dataclass(frozen=True)
-class Filler:
-    run: Run
-    bundles: Mapping[str, WorkloadBundle]
-    seed: int
-    probe: float | None
-    context: Context
-    recall: Callable[[str], Iterator[TrialResult]] = lambda reuse_key: iter(())
-    """The trials that this run had before it was interrupted, in order."""
-    on_begun: Callable[[Cell], None] = lambda cell: None
-
-    def fill(self, built: BuiltStack, bench: Worker) -> None:
-        cells = self.run.pending(built.stack)
-        with closing(bench):
-            for cell in cells:
-                cell.engine = built.engine.name
-                self._fill_guarded(cell, bench)
-                cell.warnings += bench.set_aside
-                bench.set_aside.clear()
-        measured = next((cell.measured for cell in cells if cell.measured), None)
-        for cell in self.run.cells:
-            if cell.stack.id == built.stack.id and cell.status == "skipped":
-                cell.measured = measured
-
-    def _fill_guarded(self, cell: Cell, bench: Worker) -> None:
-        try:
-            self._fill(cell, bench)
-        except (StoreProblem, BadInput):
-            raise
-        except Exception as error:
-            cell.stop_for(self.context.as_problem(error))
-
-    def _fill(self, cell: Cell, bench: Worker) -> None:
-        Progress(self.context.emit, cell.stack.id).begin(f"Running {cell.workload.name}")
-        cell.measured = bench.measure(cell.workload).facts
-        skip_if_foreign(cell, cell.measured.framework)
-        probe = None if cell.reason else self._probe(cell, bench)
-        if probe and probe.timed_out:
-            cell.is_stalled = True
-            cell.stop("skipped", _STALLED)
-        is_doomed = probe is not None and probe.status == "fail"
-        self._run_trials(cell, self.bundles[cell.workload.name], bench, is_doomed)
-
-    def _probe(self, cell: Cell, bench: Worker) -> Cell | None:
-        stack, predicted = cell.stack, bench.forecast(cell.workload)
-        if predicted is None:
-            return None
-        self.run.forecasts[stack.id] = predicted
-        is_suspect = predicted.prediction.verdict == "fails" or predicted.prediction.compiles_ptx
-        if is_suspect and self.probe and stack.id not in self.run.probes:
-            workload = probe_for(cell.workload, self.probe)
-            self.run.probes[stack.id] = probe = Cell(stack, workload)
-            self._run_trials(probe, WorkloadBundle(workload), bench)
-        return self.run.probes.get(stack.id)
-
-    def _run_trials(
-        self, cell: Cell, bundle: WorkloadBundle, bench: Worker, is_doomed: bool = False
-    ) -> None:
-        workload, progress = cell.workload, Progress(self.context.emit, cell.stack.id)
-        progress.activity = f"Running {workload.name}"
-        earlier = self.recall(bench.reuse_key(bundle)) if cell.reason is None else ()
-        recalled = (trial for trial in earlier if trial.workload == workload.name)
-        while cell.reason is None and (done := len(cell.results)) < workload.trials:
-            result = next(recalled, None) or self._new_trial(cell, bundle, bench, progress)
-            cell.results.append(TrialSummary.of(result))
-            cell.measured, cell.reuse_key = result.stack, result.reuse_key
-            cell.is_cut_short = result.disturbance is not None
-            if result.failure and result.outcome == "skipped":
-                cell.stop("skipped", f"It is {result.failure.summary}.")
-            elif result.failure and result.outcome == "error":
-                cell.stop("error", f"{result.failure.line.rstrip('.')}. {result.failure.advice}")
-            elif is_doomed and not done and workload.trials > 1 and self._is_as_predicted(cell):
-                cell.stop("skipped", FAILED_AS_PREDICTED)
-        if cell.reason is None and not cell.trials:
-            cell.stop("error", "Every trial failed, but none with the error that `match` names.")
-
-    def _new_trial(
-        self, cell: Cell, bundle: WorkloadBundle, bench: Worker, progress: Progress
-    ) -> TrialResult:
-        workload, done = cell.workload, len(cell.results)
-        if not done and cell is not self.run.probes.get(cell.stack.id):
-            self.on_begun(replace(cell, reuse_key=bench.reuse_key(bundle)))
-        bench.set_up(bundle)
-        which = f"trial {done + 1} of {workload.trials}"
-        report = partial(_report_trial, progress, which, workload.survive, monotonic())
-        report("")
-        return bench.run_trial(bundle, self.seed + done, report)
-
-    def _is_as_predicted(self, cell: Cell) -> bool:
-        prediction, failure = self.run.forecasts[cell.stack.id].prediction, cell.results[0].failure
-        return bool(cell.failures and failure and failure.cause == prediction.cause)
-
-
-def _report_trial(
-    progress: Progress, trial: str, survive: float | None, started: float, last_line: str
-) -> None:
-    if survive:
-        trial += f", {format_duration(monotonic() - started)} of {format_duration(survive)}"
-    progress.detail(f"{trial}: {last_line}" if last_line else trial)

@@ -4,17 +4,18 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from runner.context import Context
 from runner.diagnosis.faults import commonest
-from runner.execution.scheduler import BudgetSpent, Lab, Setting, open_lab
+from runner.execution.trials import BudgetSpent, RunInfo, Trials
+from runner.execution.variant import Variant
 from runner.guest.switches import VARIABLES
 from runner.investigations import workarounds
+from runner.investigations.sampler import Sampler
 from runner.investigations.workarounds import WORKAROUNDS, Workaround
 from runner.model.errors import StackUnavailable
-from runner.model.events import BoardRow, Event
+from runner.model.events import BoardRow, Emit, Event
 from runner.model.failure import Failure
 from runner.model.stack import Stack, StackFacts
 from runner.model.trial import Observation, TrialResult
@@ -23,7 +24,7 @@ from runner.model.workload import Workload
 from runner.search.api import Untestable
 from runner.search.change import Goal
 from runner.search.cures import Experiment
-from runner.workloads.bundle import WorkloadBundle, is_written_for
+from runner.workloads.bundle import WorkloadBundle
 
 _STEPS = re.compile(r"(?m)^(\d+) steps in ([\d.]+) s$")
 _DIED_TOO_EARLY = 3  # trials that failed before the switch had anything to act on
@@ -32,18 +33,17 @@ _MOST_UNRELATED = 10
 
 @dataclass
 class Mitigation:
+    """What `mitigate` found for one workload in one stack. None names the baseline."""
+
     stack: StackFacts
-    setting: Setting
+    run: RunInfo
     goal: Goal
-    engine: str
-    host: str
     workload: Workload
     experiment: Experiment = field(init=False)
     failures: dict[str | None, list[Failure]] = field(default_factory=lambda: defaultdict(list))
     paces: dict[str | None, list[float]] = field(default_factory=lambda: defaultdict(list))
     """Of the passes: the seconds that a trial took, or a step where the clock ends a trial."""
     trials: int = 0
-    run_id: str = ""
     stopped: str | None = None
     interrupted: bool = False
     has_idle_passes: bool = False
@@ -62,46 +62,49 @@ class Mitigation:
 
 
 def mitigate(
-    stack: Stack, workloads: Sequence[Workload], goal: Goal, setting: Setting, context: Context
+    stack: Stack, bundles: Sequence[WorkloadBundle], goal: Goal, trials: Trials, emit: Emit
 ) -> Mitigation:
-    fitting = [w for w in workloads if not stack.framework or is_written_for(w, stack.framework)]
-    bundles = list(map(WorkloadBundle, fitting or workloads))
-    with open_lab([stack], bundles, setting, context) as lab:
-        result = Mitigation(stack.facts, setting, goal, lab.engine, lab.host, bundles[0].workload)
-        trials = _Trials(result, stack, bundles[0], lab, context)
-        try:
-            result.experiment.run(partial(trials.try_each, bundles))
-            lab.finish()
-        except (BudgetSpent, KeyboardInterrupt) as stop:
-            result.interrupted = isinstance(stop, KeyboardInterrupt)
-            result.stopped = str(stop) or "It was interrupted."
-        result.stack, result.trials = lab.facts(stack), lab.new_trials + lab.reused_trials
-        result.has_idle_passes, result.run_id = lab.has_idle_passes, lab.run_id
-        result.has_own_seed = result.workload.name in lab.with_own_seed
+    """Works on the first workload that fails. If it is stopped, the result holds what is known."""
+    result, sampler = (
+        Mitigation(stack.facts, trials.run, goal, bundles[0].workload),
+        Sampler(trials),
+    )
+    baselines = [Variant(stack, bundle) for bundle in bundles]
+    tester = _Tester(result, baselines[0], trials, sampler, emit)
+    try:
+        result.experiment.run(partial(tester.try_each, baselines))
+    except (BudgetSpent, KeyboardInterrupt) as stop:
+        result.interrupted = isinstance(stop, KeyboardInterrupt)
+        result.stopped = str(stop) or "It was interrupted."
+    result.stack, result.trials = sampler.facts(stack), sampler.drawn
+    result.has_idle_passes = sampler.has_idle_passes
+    result.has_own_seed = result.workload.name in sampler.with_own_seed
     return result
 
 
-class _Trials:
+class _Tester:
+    """Runs the trial that the experiment asks for, and says whether it counts and has failed."""
+
     def __init__(
-        self, result: Mitigation, stack: Stack, bundle: WorkloadBundle, lab: Lab, context: Context
+        self, result: Mitigation, baseline: Variant, trials: Trials, sampler: Sampler, emit: Emit
     ) -> None:
-        self._result, self._stack, self._bundle = result, stack, bundle
-        self._lab, self._emit = lab, context.emit
+        self._result, self._baseline, self._on_gpu = result, baseline, trials.run.gpu is not None
+        self._trials, self._sampler, self._emit = trials, sampler, emit
         self._workarounds = {workaround.name: workaround for workaround in WORKAROUNDS}
         self._in_vain: dict[str | None, int] = defaultdict(int)
         result.experiment = Experiment(list(self._workarounds), self._try, result.goal, self._cost)
 
-    def try_each(self, left: list[WorkloadBundle]) -> bool:
+    def try_each(self, left: list[Variant]) -> bool:
         """Each workload in turn, until one fails. The experiment is then on that one."""
-        for bundle in list(left):
-            self._bundle, self._result.workload = bundle, bundle.workload
+        for baseline in list(left):
+            self._baseline, self._result.workload = baseline, baseline.workload
             try:
                 failed = self._until_it_counts()
             except StackUnavailable as problem:
-                left.remove(bundle)
+                left.remove(baseline)
                 if not left:
                     raise
-                self._emit(Event("warning", f"Left out. {problem}", bundle.workload.name))
+                self._emit(Event("warning", f"Left out. {problem}", baseline.workload.name))
                 continue
             self._result.paces.clear()
             if failed:
@@ -121,14 +124,14 @@ class _Trials:
         self._show()
         if name is None:
             return self._try_baseline()
-        workaround, bundle = self._workarounds[name], self._with(name)
+        workaround, variant = self._workarounds[name], self._with(name)
         self._refuse_if_pointless(workaround)
         try:
-            trial = self._lab.fresh_trial(self._stack, bundle)
+            trial = self._sampler.draw(variant)
         except StackUnavailable as error:
             raise Untestable(str(error)) from error
         switched = trial.observation.switched
-        is_by_arguments = "CUDAMATRIX_SWITCH" not in bundle.workload.env
+        is_by_arguments = "CUDAMATRIX_SWITCH" not in variant.env
         if switched is False:
             raise Untestable("The workload sets it back.")
         if not (switched or is_by_arguments or name in VARIABLES):
@@ -140,16 +143,16 @@ class _Trials:
                 return None
         return self._note(name, trial)
 
-    def _with(self, name: str) -> WorkloadBundle:
-        on_gpu, slowdown = self._lab.setting.gpu is not None, self._result.slowdown(name)
-        return workarounds.applied(self._workarounds[name], self._bundle, on_gpu, slowdown)
+    def _with(self, name: str) -> Variant:
+        slowdown = self._result.slowdown(name)
+        return workarounds.applied(self._workarounds[name], self._baseline, self._on_gpu, slowdown)
 
     def _try_baseline(self) -> bool | None:
-        bundle, rival = self._bundle, self._result.experiment.confirming
+        variant, rival = self._baseline, self._result.experiment.confirming
         if rival and rival.name:  # or a later deadline alone would pass for a cure
-            bundle = bundle.varied(timeout=self._with(rival.name).workload.timeout)
-        trial = self._lab.fresh_trial(self._stack, bundle)
-        if trial.failure and trial.failure.summary.startswith("lacks "):
+            variant = replace(variant, timeout=self._with(rival.name).timeout)
+        trial = self._sampler.draw(variant)
+        if trial.failure and trial.failure.missing_module:
             raise StackUnavailable(f"{trial.failure.line}. {trial.failure.advice}")
         if trial.outcome != "unrelated":
             self._in_vain[None] = 0
@@ -162,17 +165,19 @@ class _Trials:
         return None
 
     def _refuse_if_pointless(self, workaround: Workaround) -> None:
-        cuda = self._lab.facts(self._stack).cuda
-        if workarounds.is_there_already(
-            workaround, self._bundle, partial(self._lab.inherits, self._stack)
-        ):
+        cuda = self._sampler.facts(self._baseline.stack).cuda
+        variables = {
+            **self._trials.describe(self._baseline).inherited,
+            **self._baseline.workload.env,
+        }
+        if workarounds.is_there_already(workaround, variables):
             raise Untestable("The workload has it already.")
-        is_unread = self._lab.setting.gpu and cuda and numbers(cuda) < (10, 2)
+        is_unread = self._on_gpu and cuda and numbers(cuda) < (10, 2)
         if workaround.name == "cublas-workspace" and is_unread:
             raise Untestable("cuBLAS reads it only from CUDA 10.2 on.")
 
     def _note(self, name: str | None, trial: TrialResult) -> bool:
-        seconds = workarounds.training_seconds(self._bundle, self._lab.setting.gpu is not None)
+        seconds = workarounds.training_seconds(self._baseline.workload, self._on_gpu)
         if trial.failure:
             self._result.failures[name].append(trial.failure)
         elif pace := _pace(trial.observation, seconds > 0):
@@ -192,7 +197,7 @@ class _Trials:
         ]
         tallies += [(arm.name or "", arm.total, bool(arm.why_not)) for arm in experiment.arms]
         rows = (BoardRow(name, t.failures, t.trials, None, is_out) for name, t, is_out in tallies)
-        self._emit(Event("board", self._bundle.workload.name, rows=tuple(rows)))
+        self._emit(Event("board", self._baseline.workload.name, rows=tuple(rows)))
 
 
 def _pace(seen: Observation, is_by_the_clock: bool) -> float | None:

@@ -1,23 +1,25 @@
 """Find the oldest stack that runs the user's code on this GPU, or else what stands in the way."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
-from runner.commands.run import RunRequest, StackRunner, open_run
-from runner.context import Context
 from runner.diagnosis.causes import cause_of_line
 from runner.diagnosis.compatibility import can_start
 from runner.diagnosis.faults import name_faults
 from runner.diagnosis.stack_prediction import Forecast, forecast
+from runner.execution.trials import Trials
 from runner.investigations.cells import Cell, Run
-from runner.model.events import Event
+from runner.investigations.matrix import OnBegun, add_cells, fill_cells, new_run, tally
+from runner.model.events import Emit, Event
 from runner.model.failure import Failure
 from runner.model.gpu import Gpu
 from runner.model.stack import Stack
 from runner.model.workload import Workload
 from runner.search.oldest import next_to_try
+from runner.workloads.bundle import WorkloadBundle
 
 _WANTS_A_GPU = re.compile(
     r"(?i)\b(cuda|gpus?)( is| are)? (device|not available|unavailable|required)|is_available"
@@ -64,20 +66,45 @@ class Revival:
         return [stack for stack in older if stack.id not in known]
 
 
-def find_oldest(request: RunRequest, context: Context) -> Revival:
-    workloads = [w for w in request.workloads if not w.builtin] or request.workloads
-    with open_run(replace(request, workloads=workloads), context) as runner:
-        found = Revival(runner.run, request.stacks)
-        if gpu := runner.run.gpu:
-            forecasts = (forecast(stack, gpu.card) for stack in request.stacks)
-            found.ruled_out = [each for each in forecasts if _cannot_run(each, gpu)]
-        _climb(found, runner)
-        if found.verdict == "none" and gpu:
-            context.emit(
-                Event("notice", "None runs it. Now on the CPU, for the last that it takes.")
-            )
-            found.code_wall = _code_wall(found, runner)
-    found.run.cells.sort(key=lambda cell: found.ladder.index(cell.stack))
+def find_oldest(
+    releases: Sequence[Stack],
+    bundles: Sequence[WorkloadBundle],
+    trials: Trials,
+    emit: Emit,
+    on_begun: OnBegun = lambda run, cell: None,
+) -> Revival:
+    """`releases` are given oldest first. After Ctrl-C the result holds what is known."""
+    found, gpu = Revival(new_run(trials, bundles), releases), trials.run.gpu
+    if gpu:
+        forecasts = (forecast(stack, gpu.card) for stack in releases)
+        found.ruled_out = [each for each in forecasts if _cannot_run(each, gpu)]
+
+    def run_workloads(stack: Stack) -> list[Cell]:
+        cells = add_cells(found.run, stack, bundles)
+        if pending := found.run.pending(stack):
+            fill_cells(found.run, stack, bundles, trials, on_begun)
+            emit(Event("done", tally(pending, found.run), stack.id))
+        return cells
+
+    def run_once(stack: Stack, bundle: WorkloadBundle, gpu: Gpu | None) -> Cell:
+        """For a question whose trial does not belong in the run's table."""
+        once = Cell(stack, bundle.workload.model_copy(update={"trials": 1}))
+        run = replace(new_run(trials, [bundle]), gpu=gpu, cells=[once])
+        fill_cells(run, stack, [bundle], trials)
+        emit(Event("done", tally([once], run), stack.id))
+        return once
+
+    folder = bundles[0].workload.folder
+    smoke = WorkloadBundle(Workload(name="smoke", builtin="smoke", folder=folder))
+    try:
+        _search(found, run_workloads, partial(run_once, bundle=smoke, gpu=gpu))
+        if found.verdict == "none" and gpu and (refusal := _oldest_refusal(found)):
+            emit(Event("notice", "None runs it. Now on the CPU, for the last that it takes."))
+            bundle = next(each for each in bundles if each.workload is refusal.workload)
+            found.code_wall = _code_wall(found, refusal, partial(run_once, bundle=bundle, gpu=None))
+    except KeyboardInterrupt:
+        found.run.interrupt()
+    found.run.cells.sort(key=lambda cell: releases.index(cell.stack))
     return found
 
 
@@ -87,19 +114,21 @@ def _cannot_run(expected: Forecast, gpu: Gpu) -> bool:
     return lacks_kernels or expected.prediction.verdict == "fails"
 
 
-def _climb(found: Revival, runner: StackRunner) -> None:
+def _search(
+    found: Revival, run_workloads: Callable[[Stack], list[Cell]], run_smoke: Callable[[Stack], Cell]
+) -> None:
     ruled_out = {each.stack.id for each in found.ruled_out}
     places = [n for n, stack in enumerate(found.ladder) if stack.id not in ruled_out]
     failures: dict[int, Failure | None] = {}
     while (place := next_to_try(places, _named(failures))) is not None:
         stack = found.ladder[place]
-        cells = [cell for cell in runner.take(stack) if not cell.is_foreign]
-        if any(_would_stop_any(cell, runner.run) for cell in cells):
+        cells = [cell for cell in run_workloads(stack) if not cell.is_foreign]
+        if any(_would_stop_any(cell, found.run) for cell in cells):
             return
-        if failure := _failure_in(cells) or _failure_in(runner.run.stalled[-1:], stack):
+        if failure := _failure_in(cells) or _failure_in(found.run.stalled[-1:], stack):
             failures[place] = failure
-            _note_if_gpu_works(found, stack, runner)
-        elif cells and all(map(runner.run.is_evidence, cells)):
+            _note_if_gpu_works(found, stack, run_smoke)
+        elif cells and all(map(found.run.is_evidence, cells)):
             failures[place], found.oldest = None, stack
         else:
             places.remove(place)
@@ -119,36 +148,34 @@ def _failure_in(cells: Sequence[Cell], stack: Stack | None = None) -> Failure | 
 def _would_stop_any(cell: Cell, run: Run) -> bool:
     """Whether the cell shows something that no other release would cure."""
     failure = cell.example.failure if cell.example else None
-    lacks_package = failure and re.fullmatch(r"lacks (?!torch$|caffe2$)\w+", failure.summary)
+    lacks_package = failure and failure.missing_module not in (None, "torch", "caffe2")
     is_idle = cell.status == "pass" and not run.is_evidence(cell)
-    never_started = failure and cell.with_outcome("error") and failure.summary == "could not start"
+    never_started = failure and not failure.has_started
     needs_gpu = failure and failure.cause == "no_gpu_runtime"
-    return bool(cell.lacks or lacks_package or is_idle or never_started or needs_gpu)
+    return bool(cell.code == "lacks" or lacks_package or is_idle or never_started or needs_gpu)
 
 
-def _note_if_gpu_works(found: Revival, stack: Stack, runner: StackRunner) -> None:
+def _note_if_gpu_works(found: Revival, stack: Stack, run_smoke: Callable[[Stack], Cell]) -> None:
     first = found.first_for_gpu
     is_lower = first is None or found.ladder.index(stack) < found.ladder.index(first)
-    if runner.run.gpu and is_lower and stack.id not in {p.stack.id for p in runner.run.stalled}:
-        smoke = Workload(name="smoke", builtin="smoke", folder=runner.context.project, trials=1)
-        (cell,) = runner.aside(runner.run.gpu, [smoke]).take(stack)
-        found.first_for_gpu = stack if cell.status == "pass" else first
+    if found.run.gpu and is_lower and stack.id not in {p.stack.id for p in found.run.stalled}:
+        found.first_for_gpu = stack if run_smoke(stack).status == "pass" else first
 
 
-def _code_wall(found: Revival, runner: StackRunner) -> CodeWall | None:
+def _oldest_refusal(found: Revival) -> Cell | None:
+    refusals = filter(_is_refusal, found.run.cells)
+    return min(refusals, key=lambda cell: found.ladder.index(cell.stack), default=None)
+
+
+def _code_wall(found: Revival, refusal: Cell, run_on_cpu: Callable[[Stack], Cell]) -> CodeWall:
     """Older releases cannot use this GPU, so it is sought on the CPU."""
-    refusals = (cell for cell in found.run.cells if _is_refusal(cell))
-    refusal = min(refusals, key=lambda cell: found.ladder.index(cell.stack), default=None)
-    if refusal is None:
-        return None
     left = list(found.ladder[: found.ladder.index(refusal.stack)])
-    cpu = runner.aside(None, [refusal.workload.model_copy(update={"trials": 1})])
-    if left and not _is_refusal(cpu.take(refusal.stack)[0]):
+    if left and not _is_refusal(run_on_cpu(refusal.stack)):
         return CodeWall(left[0], "unchecked", refusal)  # the error only comes with a GPU
     wall, pinned = CodeWall(None, "unchecked", refusal), left[:1]
     while left:
         middle = len(left) // 2
-        (cell,) = cpu.take(left[middle])
+        cell = run_on_cpu(left[middle])
         if _is_refusal(cell):
             wall.refusal, left = cell, left[:middle]
         elif cell.status == "pass" or _asked_for_the_gpu(cell):

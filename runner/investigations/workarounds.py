@@ -1,11 +1,12 @@
 """The workarounds that `mitigate` tries, and what each makes of a workload."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
+from runner.execution.variant import Variant
 from runner.guest.switches import VARIABLES
 from runner.guest.workloads import parameters
-from runner.workloads.bundle import WorkloadBundle
+from runner.model.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -32,18 +33,13 @@ WORKAROUNDS = (
 )
 
 
-def is_there_already(
-    workaround: Workaround, bundle: WorkloadBundle, inherited: Callable[[str], str | None]
-) -> bool:
+def is_there_already(workaround: Workaround, variables: Mapping[str, str]) -> bool:
     variable, value = VARIABLES.get(workaround.name, ("", None))
-    return value is not None and bundle.workload.env.get(variable, inherited(variable)) == value
+    return value is not None and variables.get(variable) == value
 
 
-def builtin_arguments(
-    workaround: Workaround, bundle: WorkloadBundle, on_gpu: bool
-) -> tuple[str, ...]:
+def builtin_arguments(workaround: Workaround, workload: Workload, on_gpu: bool) -> tuple[str, ...]:
     """A built-in workload has parameters for these, in torch and in MXNet alike."""
-    workload = bundle.workload
     if not workload.builtin:
         return ()
     options = parameters.parse(workload.builtin, workload.args, on_gpu)
@@ -54,29 +50,28 @@ def builtin_arguments(
     return ()
 
 
-def training_seconds(bundle: WorkloadBundle, on_gpu: bool) -> float:
+def training_seconds(workload: Workload, on_gpu: bool) -> float:
     """For how long a built-in workload trains, where the clock decides that."""
-    workload = bundle.workload
     if not workload.builtin:
         return 0.0
     return float(getattr(parameters.parse(workload.builtin, workload.args, on_gpu), "seconds", 0))
 
 
 def applied(
-    workaround: Workaround, bundle: WorkloadBundle, on_gpu: bool, slowdown: float | None
-) -> WorkloadBundle:
+    workaround: Workaround, variant: Variant, on_gpu: bool, slowdown: float | None
+) -> Variant:
     """A trial that the clock ends is made longer, so that it does as much work as the baseline."""
-    workload, slower = bundle.workload, max(workaround.slower, 2 * (slowdown or 0))
-    extra = builtin_arguments(workaround, bundle, on_gpu)
+    workload, slower = variant.workload, max(workaround.slower, 2 * (slowdown or 0))
+    extra = builtin_arguments(workaround, workload, on_gpu)
     env = {} if extra else {"CUDAMATRIX_SWITCH": workaround.name}
     env.update([VARIABLES[workaround.name]] if workaround.name in VARIABLES else [])
-    timeout = bundle.spec(None, on_gpu).deadline
-    if (seconds := training_seconds(bundle, on_gpu)) and slowdown and slowdown > 1:
+    if (seconds := training_seconds(workload, on_gpu)) and slowdown and slowdown > 1:
         extra += ("--seconds", f"{seconds * slowdown:.1f}")
-    return bundle.varied(
-        workaround.name,
-        args=workload.args + extra,
-        env=workload.env | env,
-        timeout=timeout * slower,
+    return replace(
+        variant,
+        workaround=workaround.name,
+        builtin_args=extra,
+        env=env,
+        timeout=variant.spec(None, on_gpu).deadline * slower,
         survive=workload.survive and workload.survive * workaround.slower,
     )

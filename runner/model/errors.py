@@ -5,9 +5,13 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Literal
 
+Scope = Literal["variant", "stack", "workload", "command"]
+"""What an error stops: one workload in one stack, all of a stack, all of a workload, or all."""
+
 
 class CudamatrixError(Exception):
     exit_code = 70
+    scope: Scope = "variant"
     status: Literal["error", "unavailable"] = "error"
     """What this makes of a stack that it concerns."""
 
@@ -16,6 +20,7 @@ class BadInput(CudamatrixError):
     """A flag, a setting or a file is wrong."""
 
     exit_code = 2
+    scope = "command"
 
 
 class HostProblem(CudamatrixError):
@@ -47,9 +52,9 @@ class WorkloadLacks(CudamatrixError):
     exit_code = 3
 
     def __init__(self, message: str, is_everywhere: bool = False) -> None:
+        """With `is_everywhere`, every stack would lack the same, so no other need be built."""
         super().__init__(message)
-        self.is_everywhere = is_everywhere
-        """Every stack would lack the same, so there is no point in building another."""
+        self.scope = "workload" if is_everywhere else "variant"
 
 
 def host_problem(error: OSError) -> HostProblem:

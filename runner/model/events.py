@@ -1,4 +1,4 @@
-"""Progress, as workflows report it and views show it."""
+"""Progress, as commands report it and views show it."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,8 +18,8 @@ class BoardRow:
 
 @dataclass(frozen=True)
 class Event:
-    kind: Literal["notice", "warning", "progress", "board", "done"]
-    """A thread's next event replaces its `progress`, and a `board` a board. The others stay."""
+    kind: Literal["notice", "warning", "progress", "trial", "board", "done"]
+    """A thread's next event replaces its `progress` or `trial`, and a `board` replaces a board."""
     text: str
     subject: str = ""
     detail: str = ""
@@ -66,6 +66,7 @@ class Progress:
     subject: str = ""
     activity: str = ""
     stop: Stop = field(default_factory=Stop)
+    kind: Literal["progress", "trial"] = "progress"
 
     def begin(self, activity: str) -> None:
         self.activity = activity
@@ -73,4 +74,4 @@ class Progress:
 
     def detail(self, line: str) -> None:
         self.stop.check()
-        self.emit(Event("progress", self.activity, self.subject, line))
+        self.emit(Event(self.kind, self.activity, self.subject, line))

@@ -1,5 +1,6 @@
 """Why a trial failed."""
 
+import re
 from typing import Literal
 
 from runner.model.base import Record
@@ -36,3 +37,11 @@ class Failure(Record):
     """The cause comes from the prediction, since the error itself names none."""
     place: str | None = None
     """The innermost frame of the user's own code, as "train.py:12", if a traceback shows one."""
+    has_started: bool = True
+    """False if the command's program or script could not be started at all."""
+
+    @property
+    def missing_module(self) -> str | None:
+        """The top-level module that Python could not import."""
+        found = re.search(r"ModuleNotFoundError: No module named '(\w+)'", self.line)
+        return found[1] if found else None

@@ -14,7 +14,9 @@ from runner.model.gpu import Device, Gpu
 from runner.model.stack import Loaded, StackFacts
 
 Outcome = Literal["pass", "fail", "unrelated", "skipped", "error"]
-"""Only `pass` and `fail` count. `unrelated` is a failure other than the one `match` names."""
+"""`unrelated` is a failure other than the one `match` names."""
+COUNTED = ("pass", "fail", "unrelated")
+"""The outcomes that say something of the stack."""
 
 
 class TrialSpec(Record):

@@ -14,12 +14,11 @@ from runner.model.failure import Failure
 from runner.model.gpu import Gpu
 from runner.model.known_good import Evidence, GpuModel, KnownGood, Passes, SharedStack
 from runner.model.stack import StackFacts
-from runner.model.trial import TrialResult, distinct_draws
+from runner.model.trial import COUNTED, TrialResult, distinct_draws
 from runner.model.units import count
 from runner.search.rates import rate_ruled_out
 from runner.store.results import ResultStore
 
-_COUNTED = ("pass", "fail", "unrelated")
 _MAY_BE_THE_WORKLOADS = ("python_error", "timeout", "out_of_memory", "device_assert", "shm")
 
 
@@ -97,7 +96,7 @@ def dossiers(store: ResultStore) -> list[Dossier]:
     """One for each build that has run. The one that ran last comes last."""
     by_image = {stack.image: Dossier(stack) for stack in store.tested_stacks()}
     for trial in store.without_logs():
-        if trial.image in by_image and trial.outcome in _COUNTED and not trial.workaround:
+        if trial.image in by_image and trial.outcome in COUNTED and not trial.workaround:
             by_image[trial.image].trials.append(Witness.of(trial))
     found = (dossier for dossier in by_image.values() if dossier.trials)
     return sorted(found, key=lambda dossier: dossier.trials[-1].finished)

@@ -9,6 +9,7 @@ from runner.commands.run import RunRequest, run_matrix
 from runner.context import Context
 from runner.diagnosis.fit import best_first, best_of
 from runner.engines.docker.exchange import Exchange, Image
+from runner.execution.runs import RunOptions
 from runner.investigations.cells import Run
 from runner.model.errors import BadInput, HostProblem, suggest
 from runner.model.events import Event, Progress
@@ -166,4 +167,5 @@ def _moved(record: KnownGood, found: str | None) -> BadInput:
 def _smoke(record: KnownGood, name: str, gpu: Gpu | None, context: Context) -> Run:
     stack = Stack(id=record.stack.id, request=StackRequest(image=name))
     smoke = Workload(name="smoke", builtin="smoke", folder=context.project, trials=1)
-    return run_matrix(RunRequest([stack], [smoke], [gpu] if gpu else [], "docker"), context)[0]
+    options = RunOptions([gpu] if gpu else [], "docker")
+    return run_matrix(RunRequest([stack], [smoke], options), context)[0]

@@ -213,6 +213,8 @@ def scratch_store() -> Iterator[ResultStore]:
 class StoreProblem(HostProblem):
     """Results cannot be kept, so there is no point in running more."""
 
+    scope = "command"
+
 
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:

@@ -7,7 +7,7 @@ _OF_THE_FIRST_CHANGE = ("before", "after", "component", "workload", "signature")
 
 
 def bisection_document(result: Bisection) -> Json:
-    first, gpu = result.outcomes[0], result.setting.gpu
+    first, gpu = result.outcomes[0], result.run.gpu
     changes = [_change(result, outcome) for outcome in result.changes]
     bounds = [outcome.answer.rate_ruled_out or 0 for outcome in result.outcomes]
     is_clear = result.verdict == "not-reproduced"
@@ -27,9 +27,9 @@ def bisection_document(result: Bisection) -> Json:
         "axis": result.axis.name,
         "candidates": [_stack(result, place) for place in range(len(result.axis.stacks))],
         "searches": [_search(outcome) for outcome in result.outcomes],
-        "engine": result.engine,
-        "host": result.host,
-        "device": result.setting.device,
+        "engine": result.run.engine,
+        "host": result.run.host,
+        "device": result.run.device,
         "gpu": gpu_document(gpu),
         "interrupted": result.interrupted,
         "stopped": result.stopped,

@@ -29,7 +29,7 @@ class Commands(Protocol):
 
 
 def show_bisection(console: Console, result: Bisection, commands: Commands) -> None:
-    gpu = result.setting.gpu
+    gpu = result.run.gpu
     show_device(console, gpu)
     troubled = [outcome for outcome in result.outcomes if outcome.failure]
     for outcome in {id(outcome.search): outcome for outcome in troubled}.values():
@@ -96,7 +96,7 @@ def _show_answer(console: Console, result: Bisection, outcome: Outcome, commands
         console.print(
             Text.assemble((f"Fails everywhere: {name} fails alike in all that ran", "bold"), sure)
         )
-        blamed = "the driver, the card or the code" if result.setting.gpu else "the code"
+        blamed = "the driver, the card or the code" if result.run.gpu else "the code"
         indented(console, f"So suspect {blamed}, or widen the range.")
     else:
         console.print(Text(f"Inconclusive: {name}", "bold yellow"))

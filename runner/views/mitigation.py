@@ -28,7 +28,7 @@ STATUS_WORDS = {
 
 
 def show_mitigation(console: Console, result: Mitigation) -> None:
-    gpu, experiment = result.setting.gpu, result.experiment
+    gpu, experiment = result.run.gpu, result.experiment
     show_device(console, gpu)
     if failure := result.failure(None):
         heading = f"{result.workload.name} on {describe(result.stack)}: {failure.summary}"
@@ -104,7 +104,7 @@ def _show_verdict(console: Console, result: Mitigation) -> None:
 
 
 def mitigation_document(result: Mitigation) -> Json:
-    experiment, gpu, failure = result.experiment, result.setting.gpu, result.failure(None)
+    experiment, gpu, failure = result.experiment, result.run.gpu, result.failure(None)
     return {
         "verdict": experiment.verdict,
         "cure": experiment.cure and experiment.cure.name,
@@ -112,9 +112,9 @@ def mitigation_document(result: Mitigation) -> Json:
         "stack": result.stack.model_dump(),
         "workload": result.workload.name,
         "signature": failure and failure.signature,
-        "engine": result.engine,
-        "host": result.host,
-        "device": result.setting.device,
+        "engine": result.run.engine,
+        "host": result.run.host,
+        "device": result.run.device,
         "gpu": gpu_document(gpu),
         "trials": result.trials,
         "interrupted": result.interrupted,

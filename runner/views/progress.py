@@ -51,7 +51,7 @@ class ProgressView:
         with self._lock:
             if event.kind == "board":
                 self._show_board(event)
-            elif event.kind == "progress" and event.text:
+            elif event.kind in ("progress", "trial") and event.text:
                 self._show_progress(event)
             else:
                 self._current.pop(threading.current_thread(), None)
@@ -70,7 +70,7 @@ class ProgressView:
                     console=self._console, transient=True, get_renderable=self._status
                 )
                 self._live.start()
-        elif self._board and event.text.startswith("Running"):
+        elif self._board and event.kind == "trial":
             return  # a search changes stack hundreds of times, and its board stands for that
         elif (
             _activity(previous) != _activity(event)

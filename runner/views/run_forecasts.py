@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from runner.diagnosis.stack_prediction import Forecast
-from runner.investigations.cells import FAILED_AS_PREDICTED, Cell, Run
+from runner.investigations.cells import Cell, Run
 from runner.views.console import indented, printable, show_command
 from runner.views.forecasts import alternative_of, show_grid
 
@@ -38,7 +38,7 @@ def _what_follows(forecast: Forecast, cells: Sequence[Cell], probe: Cell | None)
         yield f"The nearest that should run: {alternative}."
     if probe and probe.timed_out:
         yield "To wait for it, give --probe off and a long --timeout."
-    elif any(cell.reason == FAILED_AS_PREDICTED for cell in cells):
+    elif any(cell.code == "as-predicted" for cell in cells):
         yield "A workload that failed as predicted got one trial; --probe off runs them all."
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 from rich.console import Console
 from rich.text import Text
 
-from runner.investigations.cells import FAILED_AS_PREDICTED, Cell, Run
+from runner.investigations.cells import Cell, Run
 from runner.investigations.comparing import OddCard, confounded, odd_cards
 from runner.investigations.expectations import news
 from runner.model.trial import TrialSummary
@@ -120,7 +120,7 @@ def _problems(run: Run) -> Iterator[tuple[str, str, str]]:
     for cell in run.cells:
         # That a built-in workload has no MXNet version needs no words, while something else ran.
         is_routine = cell.stopped_as == "skipped" and not cell.results and something_ran
-        is_routine |= cell.reason == FAILED_AS_PREDICTED
+        is_routine |= cell.code == "as-predicted"
         if cell.reason and not is_routine and cell.stack not in run.left_out:
             row = (other for other in run.cells if other.stack.id == cell.stack.id)
             whole_stack = all(o.reason == cell.reason or o.status == "skipped" for o in row)
@@ -194,7 +194,7 @@ def _show_workload(console: Console, cells: Sequence[Cell], run: Run) -> None:
     for cell in passed:
         indented(console, f"{cell.stack.label} ({evidence(cell)})")
     fewest = min(cell.trials for cell in passed)
-    unforeseen = (cell for cell in failed if cell.reason != FAILED_AS_PREDICTED)
+    unforeseen = (cell for cell in failed if cell.code != "as-predicted")
     if any(
         chance_of_luck(c.failures, c.trials, fewest) > 1 - CONFIDENCE + 1e-9 for c in unforeseen
     ):

@@ -1,6 +1,5 @@
 """Turning a workload into what is sent to a stack: a command line, and the files that it needs."""
 
-import copy
 import os
 import re
 import shlex
@@ -13,6 +12,7 @@ from runner.guest.unrun import runner_of_tests
 from runner.guest.workloads import parameters
 from runner.model.base import digest
 from runner.model.errors import BadInput
+from runner.model.stack import Stack
 from runner.model.trial import TrialSpec
 from runner.model.workload import Workload
 from runner.stacks.patterns import for_search
@@ -35,31 +35,33 @@ def is_written_for(workload: Workload, framework: str | None) -> bool:
     return not workload.builtin or framework in parameters.BUILTINS[workload.builtin].frameworks
 
 
+def may_run_in(workload: Workload, stack: Stack) -> bool:
+    """As far as is known before the stack is opened."""
+    return not stack.framework or is_written_for(workload, stack.framework)
+
+
 class WorkloadBundle:
-    """Read once, so that every stack runs the same code even if the user edits it meanwhile."""
+    """A bundle is a workload with its command line and the content of its files.
+
+    The files are read once, so every stack runs the same code even if the user edits it meanwhile.
+    `digest` changes whenever they or the workload's settings do.
+    """
 
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
-        self._setup_env = workload.env
         has_workspace = workload.project or workload.setup or workload.sandbox.mounts
         self.snapshot = Snapshot(workload) if has_workspace else None
         self.sent = SentFiles(workload, self.snapshot.names if self.snapshot else set())
         self._setup = "\n".join(map(self._shell_line, workload.setup))
         self._argv = () if workload.builtin else self._users_argv()
         self.not_sent = self.sent.mentioned_but_not_sent()
-        self.workaround: str | None = None
         settings = workload.model_dump(mode="json", include=_WHAT_IT_TESTS)
         files = {name: digest(content.hex()) for name, content in self.sent.contents.items()}
         self.digest = digest([settings, self._argv, files, self.snapshot and self.snapshot.digest])
 
-    def varied(self, workaround: str | None = None, **changes: object) -> "WorkloadBundle":
-        """The same files and command line, with other settings."""
-        other = copy.copy(self)
-        other.workload, other.workaround = self.workload.model_copy(update=changes), workaround
-        return other
-
-    def spec(self, framework: str | None, on_gpu: bool) -> TrialSpec:
-        workload, argv, timeout = self.workload, self._argv, DEFAULT_TIMEOUT
+    def spec(self, workload: Workload, framework: str | None, on_gpu: bool) -> TrialSpec:
+        """`workload` is the bundle's own, or that with a variant's settings."""
+        argv, timeout = self._argv, DEFAULT_TIMEOUT
         if workload.builtin:
             argv = ("python", "-m", f"{GUEST_PACKAGE}.workloads", framework or "", workload.builtin)
             argv += workload.args
@@ -76,9 +78,9 @@ class WorkloadBundle:
         )
 
     def setup_spec(self, deadline: float) -> TrialSpec:
-        """The same for every variation."""
+        """The same for every variant."""
         argv = ("sh", "-c", 'exec "$(command -v bash || echo sh)" -ec "$0"', self._setup)
-        return self._spec(argv=argv, deadline=deadline, env=self._setup_env, is_setup=True)
+        return self._spec(argv=argv, deadline=deadline, env=self.workload.env, is_setup=True)
 
     def _spec(self, **fields: Any) -> TrialSpec:
         workspace = self.snapshot.digest if self.snapshot else None

@@ -8,8 +8,10 @@ import pytest
 from runner.diagnosis.failures import explain
 from runner.diagnosis.wants import Want, want_of
 from runner.execution.validity import what_it_lacked
+from runner.execution.variant import Variant
 from runner.guest.unrun import runner_of_tests
 from runner.model.errors import BadInput
+from runner.model.stack import Stack, StackRequest
 from runner.model.trial import Observation
 from runner.model.workload import Workload
 from runner.workloads import snapshot
@@ -25,6 +27,10 @@ def bundle(matrix, project):
         return WorkloadBundle(workload)
 
     return make
+
+
+def variant_of(bundle):
+    return Variant(Stack(id="any", request=StackRequest()), bundle)
 
 
 def test_ignore_files_are_honoured(project, bundle, tmp_path):
@@ -50,14 +56,15 @@ def test_git_folder_can_be_let_in_and_an_ignored_module_is_named(project, bundle
     project.write(".cudamatrixignore", "!.git")
     assert ".git/logs/HEAD" in bundle().snapshot.names
     seen = died_of("ModuleNotFoundError: No module named 'data'")
-    assert "It needs data, which is ignored" in str(what_it_lacked(seen, explain(seen), bundle()))
+    lacked = what_it_lacked(seen, explain(seen), variant_of(bundle()))
+    assert "It needs data, which is ignored" in str(lacked)
 
 
 def test_empty_data_set_points_to_the_ignored_folder_and_another_error_does_not(project, bundle):
     project.write("train.py", "load('data')")
     project.write("data/a.png", "")
     project.write(".gitignore", "data")
-    made = bundle(command="python train.py")
+    made = variant_of(bundle(command="python train.py"))
     empty, other = died_of("ValueError: got num_samples=0"), died_of("AttributeError: no_such_api")
     assert "It needs data/a.png" in str(what_it_lacked(empty, explain(empty), made))
     assert what_it_lacked(other, explain(other), made) is None
@@ -168,7 +175,7 @@ def test_what_a_trial_wanted(line, want):
 def test_training_that_outlasts_the_default_deadline_is_no_hang_while_it_works(bundle):
     def lacked(hung, **keys):
         seen = Observation(timed_out=True, duration=600, silent_for=400, hung=hung)
-        return what_it_lacked(seen, explain(seen), bundle(**keys))
+        return what_it_lacked(seen, explain(seen), variant_of(bundle(**keys)))
 
     assert "--survive" in str(lacked(False))
     assert lacked(True) is None
@@ -221,7 +228,7 @@ def test_paths_in_a_command_are_replaced_word_by_word(project, command, sent):
     for name in ("t.py", "b/t.py", "w/keep"):
         project.write(name, f"# {name}")
     made = WorkloadBundle(Workload(name="w", command=command, folder=project.folder / "w"))
-    assert sent in made.spec(None, False).argv
+    assert sent in variant_of(made).spec(None, False).argv
     assert len(set(made.sent.contents.values())) == 1 + ("b/" in command)
 
 

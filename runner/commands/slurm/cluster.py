@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.building.queue import BuiltStack
-from runner.commands.run import RunRequest, StackRunner, add_cells, open_run
+from runner.commands.run import RunRequest
 from runner.commands.slurm.job import Job, run_job
 from runner.commands.slurm.job_watch import JobWatch, follow_jobs
 from runner.context import Context
 from runner.engines.local import in_use
 from runner.engines.slurm import Jobs, Target
+from runner.execution.runs import OpenRun, open_run
 from runner.execution.setups import SetUps
 from runner.guest.workspace import remove
 from runner.investigations.cells import Run
+from runner.investigations.matrix import add_cells, new_run
 from runner.model.errors import CudamatrixError, HostProblem
 from runner.model.events import Event
 from runner.model.files import replacing
@@ -37,9 +39,11 @@ class Cluster:
 
 def run_on_cluster(request: RunRequest, cluster: Cluster, context: Context) -> list[Run]:
     """One for each node and GPU that was used, and then what never reached one."""
-    with open_run(replace(request, engine="local", is_fresh=True), context) as runner:
-        dispatch = _Dispatch(runner, cluster)
-        runner.sitting.finish()  # what jobs leave behind is merged, not gone on with
+    bundles = list(map(WorkloadBundle, request.workloads))
+    options = replace(request.options, engine="local")
+    with open_run("slurm", request.stacks, bundles, options, context) as opened:
+        opened.finish()  # what jobs leave behind is merged, and not resumed
+        dispatch = _Dispatch(request, bundles, cluster, opened, context)
         try:
             with ExitStack() as kept, dispatch.cancelling():
                 dispatch.submit(dispatch.prepare(kept))
@@ -57,20 +61,29 @@ class _Prepared:
 
 
 class _Dispatch:
-    def __init__(self, runner: StackRunner, cluster: Cluster) -> None:
-        self._runner, self._cluster, self._emit = runner, cluster, runner.context.emit
-        self._request, self._here = runner.request, runner.run
+    def __init__(
+        self,
+        request: RunRequest,
+        bundles: Sequence[WorkloadBundle],
+        cluster: Cluster,
+        opened: OpenRun,
+        context: Context,
+    ) -> None:
+        self._request, self._cluster, self._opened = request, cluster, opened
+        self._context, self._emit = context, context.emit
+        self._bundles = {bundle.workload.name: bundle for bundle in bundles}
+        self._here = new_run(opened.schedulers[0], bundles)
         name = f"cudamatrix-{self._here.id[:8]}"
-        self._folder = runner.context.project / RESULTS_FOLDER / JOBS_FOLDER / name
+        self._folder = context.project / RESULTS_FOLDER / JOBS_FOLDER / name
         self._jobs = Jobs(name, self._folder, cluster.options)
         self._watches: list[JobWatch] = []
         self._refusals: dict[str, str] = {}
         for stack in self._request.stacks:
-            add_cells(self._here, stack, self._request.workloads)
+            add_cells(self._here, stack, bundles)
 
     def prepare(self, kept: ExitStack) -> list[_Prepared]:
         """`kept` holds the stacks while their jobs wait."""
-        builds, prepared = self._runner.builds, []
+        builds, prepared = self._opened.builds, []
         self._folder.mkdir(mode=0o700, parents=True)  # a workload's variables may be secret
         wanted = [stack for stack in self._request.stacks if self._here.pending(stack)]
         builds.expect(builds.plan(wanted, builds.render(self._request.stacks), may_evict=False))
@@ -81,13 +94,13 @@ class _Dispatch:
                 prepared.append(self._set_up(built))
             except Exception as error:
                 for cell in self._here.pending(stack):
-                    cell.stop_for(self._runner.context.as_problem(error))
+                    cell.stop_for(self._context.as_problem(error))
         return [each for each in prepared if each.bundles]
 
     def _set_up(self, built: BuiltStack) -> _Prepared:
-        prepared, setups = _Prepared(built, {}, {}), SetUps(built, None, self._runner.context)
+        prepared, setups = _Prepared(built, {}, {}), SetUps(built, None, self._context, {})
         for cell in self._here.pending(built.stack):
-            bundle = self._runner.bundles[cell.workload.name]
+            bundle = self._bundles[cell.workload.name]
             try:
                 if bundle.snapshot:
                     prepared.workspaces[bundle.digest] = self._workspace(setups, bundle, built)
@@ -138,10 +151,10 @@ class _Dispatch:
             workspaces=prepared.workspaces,
             partition=target.partition.name,
             on_gpu=target.on_gpu,
-            seed=self._runner.sitting.seed + number * trials,
+            seed=self._opened.schedulers[0].run.first_seed + number * trials,
             seed_step=len(targets) * trials,
-            probe=self._request.probe,
-            settings=self._runner.context.settings,
+            policy=self._request.options.policy,
+            settings=self._context.settings,
             replay=self._request.replay,
         )
 
@@ -159,12 +172,12 @@ class _Dispatch:
                 self._emit(Event("warning", f"{problem} {cure}"))
 
     def follow(self) -> None:
-        follow_jobs(self._jobs, self._watches, self._runner.sitting.store, self._emit)
+        follow_jobs(self._jobs, self._watches, self._opened.store, self._emit)
 
     def conclude(self, is_interrupted: bool) -> list[Run]:
         for watch in self._watches:
             if not watch.is_over:
-                watch.look(self._runner.sitting.store)
+                watch.look(self._opened.store)
         runs: dict[object, Run] = {}
         for target in self._cluster.targets:
             for stack in self._request.stacks:
@@ -208,8 +221,11 @@ class _Dispatch:
 
 def _longest(job: Job) -> float:
     """The seconds that it takes if every trial runs to its deadline."""
-    trials = (p.workload.trials * p.spec(None, job.on_gpu).deadline for p in job.bundles.values())
-    return sum(trials) + (job.probe or 0) + _START_ALLOWANCE
+    trials = (
+        bundle.workload.trials * bundle.spec(bundle.workload, None, job.on_gpu).deadline
+        for bundle in job.bundles.values()
+    )
+    return sum(trials) + (job.policy.probe_seconds or 0) + _START_ALLOWANCE
 
 
 def _absorb(runs: dict[object, Run], part: Run) -> None:
@@ -231,4 +247,4 @@ def _absorb(runs: dict[object, Run], part: Run) -> None:
             same.reuse_key or cell.reuse_key,
         )
         if same.stopped_as == "skipped":
-            same.stopped_as, same.reason = cell.stopped_as, cell.reason
+            same.stopped_as, same.reason, same.code = cell.stopped_as, cell.reason, cell.code

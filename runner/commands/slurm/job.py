@@ -7,21 +7,24 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from runner.building.queue import BuiltStack
-from runner.commands.run import add_cells
+from runner.building.queue import BuildQueue, BuiltStack
+from runner.building.render import Renderer
 from runner.commands.stored_results import Replay, answer_of, keep_begun
 from runner.context import Context
 from runner.diagnosis.disturbances import was_killed_for_memory
 from runner.engines.base import Installed
+from runner.engines.choice import Engines
 from runner.engines.gpus import find_gpus
 from runner.engines.local import LocalEngine
-from runner.execution.worker import Worker
+from runner.execution.scheduler import Policy, Scheduler
+from runner.execution.trials import RunInfo
 from runner.investigations.cells import Run
-from runner.investigations.matrix import Filler
+from runner.investigations.matrix import add_cells, fill_cells
 from runner.model.answer import TestedStack
 from runner.model.errors import HostProblem
 from runner.model.files import replacing
@@ -31,6 +34,7 @@ from runner.model.stack import Stack
 from runner.model.trial import TrialResult
 from runner.stacks.sources import Sources
 from runner.store.lines import BEGUN, FINISHED, SUFFIX, LineWriter
+from runner.store.results import scratch_store
 from runner.workloads.bundle import WorkloadBundle
 
 _QUARANTINE = 1.0  # seconds
@@ -52,7 +56,7 @@ class Job:
     seed: int
     seed_step: int
     """From one attempt to the next, since Slurm may start a job again."""
-    probe: float | None
+    policy: Policy
     settings: Settings
     replay: Replay
 
@@ -94,19 +98,20 @@ def run_job(job: Job) -> None:
     sources = Sources(job.settings.cache)
     engine = LocalEngine(job.settings.cache, sources)
     engine.host = os.environ.get("SLURMD_NODENAME") or engine.host
-    run = _lay_out(job, engine.host)
+    run, bundles = _lay_out(job, engine.host), list(job.bundles.values())
     attempt = int(os.environ.get("SLURM_RESTART_COUNT") or 0)
+    info = RunInfo(run.id, job.seed + attempt * job.seed_step, engine.name, engine.host, run.gpu)
     path = job.folder / f"{attempt:03}-{uuid.uuid4().hex[:8]}{SUFFIX}"
-    with path.open("xb") as file:
+    with path.open("xb") as file, scratch_store() as store:
         _keep(run, path.with_suffix(BEGUN))
         journal = _Journal(writer := LineWriter(file))
         context = Context(job.folder, job.folder, job.settings, sources, journal.write_due)
-        built = BuiltStack(job.stack, engine, job.installed, job.lock)
-        bench = Worker(built, run.gpu, journal, run.id, context)
-        bench.berth.setups.made_elsewhere = job.workspaces
-        seed = job.seed + attempt * job.seed_step
-        begun = partial(keep_begun, run, replay=job.replay, keep=writer.add)
-        Filler(run, job.bundles, seed, job.probe, context, on_begun=begun).fill(built, bench)
+        builds = BuildQueue(context, Engines(engine, engine, engine), Renderer(context))
+        with closing(Scheduler(info, job.policy, builds, store, context, journal)) as scheduler:
+            built = BuiltStack(job.stack, engine, job.installed, job.lock)
+            scheduler.provide(job.stack, built, job.workspaces)
+            on_begun = partial(keep_begun, replay=job.replay, keep=writer.add)
+            fill_cells(run, job.stack, bundles, scheduler, on_begun)
         journal.finish()
         writer.add(answer_of(run, job.replay))  # for `merge`, should no one be waiting for it
     _keep(run, path.with_suffix(FINISHED))
@@ -117,7 +122,7 @@ def _lay_out(job: Job, node: str) -> Run:
     gpu = next(iter(host.choose()), None) if job.on_gpu else None
     run = Run(job.run_id, "local", gpu, [], node, partition=job.partition)
     run.workload_digests = {name: bundle.digest for name, bundle in job.bundles.items()}
-    add_cells(run, job.stack, [bundle.workload for bundle in job.bundles.values()])
+    add_cells(run, job.stack, list(job.bundles.values()))
     if job.on_gpu and not gpu:
         run.is_placed = False
         run.stop_unfinished("error", f"Slurm gave it no GPU on {node}: {host.why_none}.")

@@ -1,0 +1,40 @@
+"""`bisect` and `mitigate`: open a run, and hand its scheduler to the investigation."""
+
+from collections.abc import Sequence
+
+from runner.context import Context
+from runner.execution.runs import RunOptions, open_run
+from runner.investigations.bisect import Bisection, bisect
+from runner.investigations.component import Resolve
+from runner.investigations.mitigate import Mitigation, mitigate
+from runner.model.stack import Stack
+from runner.model.workload import Workload
+from runner.search.change import Goal
+from runner.stacks.axes import Axis
+from runner.workloads.bundle import WorkloadBundle, may_run_in
+
+
+def run_bisect(
+    axis: Axis,
+    workloads: Sequence[Workload],
+    goal: Goal,
+    resolve: Resolve,
+    options: RunOptions,
+    context: Context,
+) -> Bisection:
+    bundles = list(map(WorkloadBundle, workloads))
+    with open_run("bisect", axis.stacks, bundles, options, context) as opened:
+        opened.finish()  # a bisect counts all stored trials, so it has no run of its own to resume
+        return bisect(axis, bundles, goal, resolve, opened.schedulers[0], context.emit)
+
+
+def run_mitigate(
+    stack: Stack, workloads: Sequence[Workload], goal: Goal, options: RunOptions, context: Context
+) -> Mitigation:
+    fitting = [workload for workload in workloads if may_run_in(workload, stack)]
+    bundles = list(map(WorkloadBundle, fitting or workloads))
+    with open_run("mitigate", [stack], bundles, options, context) as opened:
+        result = mitigate(stack, bundles, goal, opened.schedulers[0], context.emit)
+        if not result.stopped:
+            opened.finish()
+    return result
