@@ -3,8 +3,6 @@
 # Nothing that takes time to import belongs up here, where Ctrl-C would give a traceback.
 import sys
 
-INTERRUPTED = 130
-
 
 def main(argv: list[str] | None = None) -> int:
     try:
@@ -13,4 +11,4 @@ def main(argv: list[str] | None = None) -> int:
         return run(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
-        return INTERRUPTED
+        return 130

@@ -1,7 +1,5 @@
 """One command from start to end: its signals, and the exit code of whatever it raises."""
 
-import atexit
-import gc
 import io
 import os
 import signal
@@ -9,9 +7,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from runner.cli import INTERRUPTED
-
 _BUG = 70
+_INTERRUPTED = 128 + signal.SIGINT
 _BROKEN_PIPE = 141
 
 
@@ -39,7 +36,7 @@ def _exiting_at_ctrl_c() -> Iterator[None]:
 
     def leave(*_: object) -> None:
         os.write(2, b"Interrupted.\n")
-        os._exit(INTERRUPTED)
+        os._exit(_INTERRUPTED)
 
     before = signal.getsignal(signal.SIGINT)
     if before is signal.default_int_handler:
@@ -66,12 +63,6 @@ def _ending_as_by_ctrl_c() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _collect_garbage_rarely() -> None:
-    """Searching what the imports made, as they go on and at the exit, is a quarter of a start."""
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-
-
 def _began_as_ctrl_c(error: BaseException | None) -> bool:
     """A library that is imported later may turn it into an error of its own."""
     while error and not isinstance(error, KeyboardInterrupt):
@@ -82,7 +73,6 @@ def _began_as_ctrl_c(error: BaseException | None) -> bool:
 def run(argv: Sequence[str]) -> int:
     from runner.model.errors import CudamatrixError
 
-    _collect_garbage_rarely()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a report or a log may hold any character

@@ -32,7 +32,7 @@ SCRIPT = ["-c", "import sys; from runner.cli import main; sys.exit(main())"]  # 
     [
         (MODULE, "runner.cli", ""),
         (MODULE, "argparse", ""),
-        (SCRIPT, "gc", ""),
+        (SCRIPT, "runner.cli.entry", ""),
         (SCRIPT, "runner.model.errors", ""),
         (SCRIPT, "runner.cli.flags", "swallows"),
         (SCRIPT, "runner.cli.commands", "fails"),
