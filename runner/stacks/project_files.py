@@ -57,7 +57,7 @@ def _rules(folder: Path, name: str, *, is_anchored: bool = False) -> Rules:
     if not os.path.isfile(folder / name):
         return ()
     lines = []
-    for line in read_text(folder / name, errors="replace").splitlines():
+    for line in read_text(folder / name).splitlines():
         if is_anchored and line.strip() and not line.startswith("#"):
             mark, pattern = ("!", line[1:]) if line.startswith("!") else ("", line)
             line = f"{mark}/{os.path.normpath(pattern.strip()).lstrip('/')}"

@@ -36,7 +36,7 @@ def _from_text(read: Callable[[str], object]) -> BeforeValidator:
             raise ValueError("This takes a single value. Quote one that has brackets or `: `.")
         if len(str(value)) > _LONGEST_VALUE:
             raise ValueError(f"This is over {_LONGEST_VALUE:,} characters. Shorten it.")
-        return read(str(value))
+        return read(_readable(str(value)))
 
     return BeforeValidator(check)
 
@@ -76,9 +76,11 @@ def _mounts(value: object) -> object:
     return _listed(value)
 
 
-def _no_nul(text: str) -> str:
+def _readable(text: str) -> str:
     if "\0" in text:
         raise ValueError("This holds a NUL character. Remove it.")
+    if "\N{REPLACEMENT CHARACTER}" in text:  # a guess at its code page could change a `match`
+        raise ValueError("This is not UTF-8 text. Save the file as UTF-8.")
     return text
 
 
@@ -89,7 +91,7 @@ def _not_blank(text: str) -> str:
 
 
 Many = Annotated[list[T], BeforeValidator(_listed)]
-Text = Annotated[str, AfterValidator(_no_nul)]
+Text = Annotated[str, AfterValidator(_readable)]
 PathText = Annotated[Text, AfterValidator(_not_blank)]
 Name = Annotated[str, _from_text(values.name)]
 Switch = Annotated[bool, _from_text(values.switch)]

@@ -14,7 +14,8 @@ def shown(path: Path) -> str:
     return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
 
 
-def read_text(path: Path, errors: str = "strict") -> str:
+def read_text(path: Path) -> str:
+    """Of a file in a Windows code page, the ASCII is kept, and each other letter becomes U+FFFD."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -22,9 +23,4 @@ def read_text(path: Path, errors: str = "strict") -> str:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > MAX_BYTES:
         raise BadInput(f"{path} is over 1 MB, which is too large. Shorten it, or check its name.")
-    encoding = json.detect_encoding(data)  # YAML's rule too: a BOM, or where the zeros lie
-    try:
-        return data.decode(encoding, errors)
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise BadInput(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from error
+    return data.decode(json.detect_encoding(data), "replace")  # YAML has JSON's rule

@@ -8,7 +8,7 @@ import shlex
 import pytest
 
 from runner.commands.triage import triage
-from runner.diagnosis.reports.decoding import MAX_BYTES
+from runner.diagnosis.reports.decoding import MAX_BYTES, decode
 from runner.diagnosis.reports.posts import MAX_CHARACTERS
 from runner.model.report import FIELDS
 from tests.support.cli import ROOT
@@ -40,6 +40,9 @@ SAVED_AS = {
     "UTF-16 big-endian": codecs.BOM_UTF16_BE + THREAD.encode("utf-16-be"),
     "UTF-16 with no BOM": THREAD.encode("utf-16-le"),
     "Windows-1252": THREAD.replace("'", "\u2019").encode("cp1252"),
+    "Windows-1251": f"{THREAD}Спасибо".encode("cp1251"),
+    "Shift JIS": f"{THREAD}ありがとう。".encode("cp932"),
+    "cut in a character": f"{THREAD}█".encode()[:-1],
     "no-break spaces": THREAD.replace(" ", "\u00a0"),
     "coloured lines": each_line("\x1b[1;31m{}\x1b[0m"),
     "coloured numbers": re.sub(r"\d+", "\x1b[36m\\g<0>\x1b[m", THREAD),
@@ -62,6 +65,19 @@ SAVED_AS = {
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_same_reading_however_it_was_saved(form):
     assert reading(SAVED_AS[form]) == READING
+
+
+@pytest.mark.parametrize(
+    "form", ["{}", "{} torch 1.6\r\n", "# coding: gb2312\n{}", THREAD + "{}"], ids=range(4)
+)
+@pytest.mark.parametrize(
+    ("words", "code_page"),
+    [("é", "cp1252"), ("doesn\u2019t", "cp1252"), ("±1 °C €", "cp1252"), ("显卡\uff1a3090", "gbk")],
+)
+def test_text_of_any_length_is_decoded_as_it_was_written(form, words, code_page):
+    text = form.format(words)
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", code_page):
+        assert decode(text.encode(encoding), "report") == text
 
 
 def test_githubs_json():

@@ -73,6 +73,12 @@ def test_encoding(read, save):
     assert read(save("scipy # café\nsix\n")).added_to(TORCH).pip == ("scipy", "six")
 
 
+def test_environment_that_conda_exported_in_a_windows_code_page(tmp_path):
+    path = tmp_path / "environment.yml"
+    path.write_bytes("dependencies:\r\n  - six\r\nprefix: C:\\Users\\José\r\n".encode("cp1252"))
+    assert read_wishes([path]).added_to(TORCH).pip == ("six",)
+
+
 def test_includes_and_constraints_also_in_a_circle(read):
     others = {"more/base.txt": "-r ../requirements.txt\n-c pins.txt\nsix", "more/pins.txt": "a<2"}
     request = read("--requirement=more/base.txt\nscipy", **others).added_to(TORCH)

@@ -150,7 +150,8 @@ def test_workload_is_refused_at_its_line(matrix, line, words):
         (f"{STACK}    PyTorch: 1.1", "`torch` and `PyTorch` are the same key"),
         ("stacks:\n  - <<: {torch: 1.1}\n    <<: {torch: 1.6}", ":3: `<<` is repeated"),
         ("stacks:\n\xa0\xa0- torch: 1.6", ":2: this key has a no-break space"),
-        ("# 上\n\nstacks".encode("utf-16")[:-1], ":3: this is not UTF-8"),
+        ("# 上\n\ngpus: T4".encode("utf-16")[:-1], ":3: This is not UTF-8"),
+        ("workloads: {command: a, match: ошибка}".encode("cp1251"), ":1: This is not UTF-8"),
     ],
 )
 def test_file_is_refused(matrix, text, words):

@@ -1,22 +1,19 @@
 """From a report's bytes to text, however it was saved."""
 
-import codecs
+import math
 import re
+
+from charset_normalizer import from_bytes
 
 from runner.model.errors import BadInput
 
 MAX_BYTES = 16_000_000
 _SAMPLE = 8192
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+# Latin-1 takes any bytes, so the ASCII of every other code page is read too. GBK would take an
+# accented letter and the letter after it for one character, which GB2312 does not.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb2312", "cp1252", "latin_1"]
 _FILE_FORMATS = (b"%PDF", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"PK\x03\x04", b"\x1f\x8b")
 _NEVER_IN_TEXT = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ue000-\uf8ff]")
-_RUN_OF_HIGH_BYTES = re.compile(rb"[\xa1-\xfe]{4}")
 
 
 def decode(data: bytes, name: str) -> str:
@@ -25,24 +22,21 @@ def decode(data: bytes, name: str) -> str:
             f"{name} is over {MAX_BYTES // 10**6} MB, which is too large for a report. "
             "Keep the part with the error and the versions."
         )
-    text = data.decode(_encoding_of(data), errors="replace")
-    sample = text[:_SAMPLE]
+    # The library's statistics misread short texts, even valid UTF-8. With a sample of one
+    # character and no threshold, it goes by the BOM and by which encodings the bytes fit.
+    found = from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,  # a `# coding:` line is that of a quoted script
+    )
+    text = str(found.best())
+    # PowerShell's `>>` appends UTF-16 to any file, and its ASCII then has a NUL after each letter.
+    sample = re.sub("\0(?!\0)", "", text[:_SAMPLE])
     if data.startswith(_FILE_FORMATS) or len(_NEVER_IN_TEXT.findall(sample)) > len(sample) / 50:
         raise BadInput(f"{name} is binary, not text. Copy the report's text into a file.")
     if not text.strip():
         raise BadInput(f"{name} is empty. Give a report with the error and the versions.")
-    return text
-
-
-def _encoding_of(data: bytes) -> str:
-    if marked := next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None):
-        return marked
-    sample = data[:_SAMPLE]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if abs(even - odd) > len(sample) / 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    # A log that was cut in the middle of a character is still UTF-8.
-    as_utf8 = data.decode(errors="replace")
-    if as_utf8.count("\ufffd") * 2 <= len(as_utf8) - len(as_utf8.encode("ascii", "ignore")):
-        return "utf-8"
-    return "gb18030" if _RUN_OF_HIGH_BYTES.search(data) else "cp1252"
+    return text.replace("\0", "")

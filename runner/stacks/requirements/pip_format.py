@@ -41,7 +41,7 @@ class PipReader:
     def read(self, path: Path, *, is_constraint: bool = False) -> None:
         if (path.resolve(), is_constraint) not in self._seen:
             self._seen.add((path.resolve(), is_constraint))
-            for number, line in _logical_lines(read_text(path, errors="replace")):
+            for number, line in _logical_lines(read_text(path)):
                 self.read_line(line, f"{shown(path)}:{number}", path.parent, is_constraint)
 
     def read_line(self, line: str, origin: str, folder: Path, is_constraint: bool = False) -> None:

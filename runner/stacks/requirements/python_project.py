@@ -28,7 +28,7 @@ def find(folder: Path) -> Path | None:
 
 
 def read(path: Path, wishes: Wishes, extras: Sequence[str] = ()) -> None:
-    lines = read_text(path, errors="replace").splitlines()
+    lines = read_text(path).splitlines()
     for text in _requirements(path, extras):
         name = text.translate(dict.fromkeys(map(ord, "<>=!~;[@"), " ")).partition(" ")[0]
         starts = (f'"{name}', f"'{name}", f"\n{name} ")
@@ -93,7 +93,7 @@ def _in_setup_py(path: Path) -> list[str]:
     """Only a list that is written out, in the call or under a name."""
     with suppress(SyntaxError, ValueError, TypeError, RecursionError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        nodes = list(ast.walk(ast.parse(read_text(path, errors="replace"))))
+        nodes = list(ast.walk(ast.parse(read_text(path))))
         named = {ast.unparse(n.targets[0]): n.value for n in nodes if isinstance(n, ast.Assign)}
         for node in nodes:
             if isinstance(node, ast.keyword) and node.arg == "install_requires":
