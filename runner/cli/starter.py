@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from importlib import resources
 from pathlib import Path
 
 from runner.cli.call import OK, Call
@@ -10,6 +9,7 @@ from runner.cli.parser import program
 from runner.cli.selection import DEFAULT_MATRIX
 from runner.model.errors import BadInput
 from runner.model.files import check_replaceable, keep_out_of_git, write_atomically
+from runner.stacks.schema import json_schema
 from runner.store.results import RESULTS_FOLDER
 
 _SCHEMA = "matrix.schema.json"
@@ -44,9 +44,8 @@ def init(call: Call) -> int:
     check_replaceable(matrix, lambda: call.arguments.force, "Name another file with --matrix.")
     schema = matrix.parent / RESULTS_FOLDER / _SCHEMA
     check_replaceable(schema, lambda: _SCHEMA_TITLE in schema.read_bytes(), "Move it away.")
-    shipped = resources.files("runner.stacks") / "data" / _SCHEMA
     keep_out_of_git(schema.parent)
-    write_atomically(schema, shipped.read_text(encoding="utf-8"))
+    write_atomically(schema, json_schema())
     write_atomically(matrix, _STARTER)
 
     flag = "" if matrix == DEFAULT_MATRIX else " " + shlex.quote(f"--matrix={matrix}")

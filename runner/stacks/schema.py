@@ -1,5 +1,9 @@
-"""The keys of matrix.yaml. Flags such as --torch are checked by the same rules."""
+"""The keys of matrix.yaml. Flags such as --torch are checked by the same rules.
 
+The JSON Schema for editors is made from these models, and shows each key's description.
+"""
+
+import json
 import shlex
 from collections.abc import Callable
 from datetime import date
@@ -10,10 +14,14 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
+    GetPydanticSchema,
     ValidationError,
+    WithJsonSchema,
     model_validator,
 )
 
+from runner.guest.workloads.parameters import BUILTINS
 from runner.model.errors import BadInput, suggest
 from runner.model.settings import check_image_name
 from runner.model.units import parse_duration, parse_size
@@ -90,13 +98,52 @@ def _not_blank(text: str) -> str:
     return text
 
 
-Many = Annotated[list[T], BeforeValidator(_listed)]
-Text = Annotated[str, AfterValidator(_readable)]
+def _or_shorthand(*shorthands: dict[str, Any]) -> GetPydanticSchema:
+    """Tells the JSON Schema of the forms that a BeforeValidator turns into the full one."""
+    return GetPydanticSchema(None, lambda core, full: {"anyOf": [*shorthands, full(core)]})
+
+
+def _needs(combinator: str, *keys: str) -> ConfigDict:
+    return ConfigDict(json_schema_extra={combinator: [{"required": [key]} for key in keys]})
+
+
+# cudamatrix reads every scalar as text, but an editor takes 1.6 for a number.
+_SCALAR: dict[str, Any] = {"type": ["string", "number", "boolean"]}
+_BY_SOURCE = {"type": "object", "additionalProperties": _SCALAR, "not": {"required": ["source"]}}
+_DURATION = {"type": ["string", "number"], "pattern": r"^([0-9.]+ *[a-zA-Z]+ *)+$|^[0-9.]+$"}
+_DAY = {"type": "string", "pattern": r"^20\d\d[-/.]\d\d?[-/.]\d\d?$"}
+_TRIALS = {
+    "type": ["integer", "string"],
+    "minimum": 1,
+    "maximum": values.MOST_TRIALS,
+    "pattern": r"^\d+$",
+}
+_BUILTIN = {"enum": list(BUILTINS)}
+_OUTCOME = {"enum": values.OUTCOMES}
+_ONE_OR_LIST = GetPydanticSchema(
+    None, lambda core, full: {"anyOf": [full(core)["items"], full(core)]}
+)
+
+Many = Annotated[list[T], BeforeValidator(_listed), _ONE_OR_LIST]
+Scalar = Annotated[str, WithJsonSchema(_SCALAR)]
+Text = Annotated[Scalar, AfterValidator(_readable)]
 PathText = Annotated[Text, AfterValidator(_not_blank)]
-Name = Annotated[str, _from_text(values.name)]
-Switch = Annotated[bool, _from_text(values.switch)]
-Duration = Annotated[float, _from_text(parse_duration)]
-Expected = Annotated[str, _from_text(values.expectation)]
+Name = Annotated[Scalar, _from_text(values.name)]
+Release = Annotated[Scalar, _from_text(values.release)]
+Switch = Annotated[
+    bool, _from_text(values.switch), _or_shorthand({"enum": ["yes", "no", "on", "off"]})
+]
+Duration = Annotated[float, _from_text(parse_duration), WithJsonSchema(_DURATION)]
+Expectations = Annotated[
+    dict[str, Annotated[str, _from_text(values.expectation), WithJsonSchema(_OUTCOME)]],
+    BeforeValidator(_by_workload),
+    _or_shorthand(_OUTCOME, {"type": "array", "items": _SCALAR}),
+]
+Arguments = Annotated[
+    list[Text],
+    BeforeValidator(_arguments),
+    _or_shorthand(_SCALAR, {"type": "object", "additionalProperties": _SCALAR}),
+]
 
 
 class Entry(BaseModel):
@@ -128,25 +175,48 @@ class Entry(BaseModel):
 class Axes(Entry):
     """The keys whose lists multiply."""
 
-    torch: Many[Annotated[str, _from_text(values.release)]] = []
-    mxnet: Many[Annotated[str, _from_text(values.release)]] = []
-    cuda: Many[Annotated[str, _from_text(values.cuda)]] = []
-    cudnn: Many[Annotated[str, _from_text(values.cudnn)]] = []
-    python: Many[Annotated[str, _from_text(values.python)]] = []
+    torch: Many[Release] = Field(
+        [], description="A release (1.6.0), a series (1.6), a build (1.6.0+cu101), or auto."
+    )
+    mxnet: Many[Release] = Field([], description="An MXNet release, from 1.3 on.")
+    cuda: Many[Annotated[Scalar, _from_text(values.cuda)]] = Field(
+        [], description="The CUDA that the framework was built with, not nvidia-smi's."
+    )
+    cudnn: Many[Annotated[Scalar, _from_text(values.cudnn)]] = Field(
+        [], description="Replaces cuDNN where it is a package, or picks among the builds."
+    )
+    python: Many[Annotated[Scalar, _from_text(values.python)]] = Field(
+        [], description="Default: the project's, or 3.7 for torch 1 and 3.11 for torch 2."
+    )
 
 
 class StackEntry(Axes):
-    image: Many[Annotated[str, _from_text(check_image_name)]] = []
-    env: Many[PathText] = []
-    source: Annotated[Literal["wheel", "conda-forge"], _from_text(str.lower)] = "wheel"
-    pip: Many[Annotated[str, _from_text(values.requirement)]] = []
-    requirements: Many[PathText] | None = None
-    system: Many[Annotated[str, _from_text(values.debian_package)]] = []
-    nvcc: Switch = False
-    expect: Annotated[dict[str, Expected], BeforeValidator(_by_workload)] = {}
-    as_of: Annotated[date, _from_text(values.day)] | None = None
-    name: Name | None = None
-    note: Text | None = None
+    model_config = _needs("oneOf", "torch", "mxnet", "image", "env")
+
+    image: Many[Annotated[Scalar, _from_text(check_image_name)]] = Field(
+        [], description="An existing Docker image, with Python 3.6 or newer."
+    )
+    env: Many[PathText] = Field([], description="An existing virtual or conda environment.")
+    source: Annotated[Literal["wheel", "conda-forge"], _from_text(str.lower)] = Field(
+        "wheel", description="Where the framework comes from."
+    )
+    pip: Many[Annotated[Scalar, _from_text(values.requirement)]] = Field(
+        [],
+        description="More packages from your pip index, one an entry, with no address or option.",
+    )
+    requirements: Many[PathText] | None = Field(
+        None, description="Files of packages, or none. Default: the project's."
+    )
+    system: Many[Annotated[Scalar, _from_text(values.debian_package)]] = Field(
+        [], description="Debian packages, in Docker only."
+    )
+    nvcc: Switch = Field(False, description="Adds nvcc and CUDA's headers, from CUDA 12.0 on.")
+    expect: Expectations = Field({}, description="Known failures, for --strict.")
+    as_of: Annotated[date, _from_text(values.day), WithJsonSchema(_DAY)] | None = Field(
+        None, description="Resolve packages as they were on this date."
+    )
+    name: Name | None = Field(None, description="A label for the table.")
+    note: Text | None = Field(None, description="A remark, shown by `list`.")
 
     @model_validator(mode="after")
     def _check_kind(self) -> "StackEntry":
@@ -161,7 +231,9 @@ class StackEntry(Axes):
 
 
 class ExcludeEntry(Axes):
-    reason: Text | None = None
+    model_config = _needs("anyOf", *Axes.model_fields)
+
+    reason: Text | None = Field(None, description="Shown when a stack is left out.")
 
     @model_validator(mode="after")
     def _check_not_empty(self) -> "ExcludeEntry":
@@ -171,32 +243,63 @@ class ExcludeEntry(Axes):
 
 
 class MountEntry(Entry):
-    source: PathText
-    target: Text | None = None
-    writable: Switch = False
+    source: PathText = Field(description="A file or folder on this machine.")
+    target: Text | None = Field(
+        None, description="Its path from the trial's working folder, or ~/."
+    )
+    writable: Switch = Field(False, description="Lets trials change it.")
+
+
+Mounts = Annotated[
+    list[Annotated[MountEntry, BeforeValidator(_mount), _or_shorthand(_SCALAR)]],
+    BeforeValidator(_mounts),
+    _ONE_OR_LIST,
+    _or_shorthand(_BY_SOURCE),
+]
 
 
 class WorkloadEntry(Entry):
-    name: Name | None = None
-    script: PathText | None = None
-    command: Text | list[Text] | None = None
-    builtin: Name | None = None
-    args: Annotated[list[Text], BeforeValidator(_arguments)] = []
-    env: dict[Annotated[str, _from_text(values.variable)], Text] = {}
-    trials: Annotated[int, _from_text(values.trials)] | None = None
-    timeout: Duration | None = None
-    survive: Duration | None = None
-    match: Annotated[str, _from_text(patterns.pattern)] | None = None
-    isolation: Annotated[Isolation, _from_text(str.lower)] = "fork"
-    project: PathText | None = None
-    setup: Many[Text] = []
-    mounts: Annotated[
-        list[Annotated[MountEntry, BeforeValidator(_mount)]], BeforeValidator(_mounts)
-    ] = []
-    network: Switch = False
-    root: Switch = False
-    capabilities: Many[Annotated[str, _from_text(values.capability)]] = []
-    shm_size: Annotated[int, _from_text(parse_size)] | None = None
+    model_config = _needs("anyOf", "name", "script", "command", "builtin")
+
+    name: Name | None = Field(
+        None,
+        examples=list(BUILTINS),
+        description="Alone, a built-in workload. Otherwise a label, by default the script's name.",
+    )
+    script: PathText | None = Field(None, description="A Python file, or a .sh file for bash.")
+    command: Text | list[Text] | None = Field(
+        None, description="Text for sh, or a list of arguments."
+    )
+    builtin: Annotated[Name, WithJsonSchema(_BUILTIN)] | None = Field(
+        None, description="A built-in workload, to run under another name."
+    )
+    args: Arguments = Field([], description="A list, a line of text, or {option: value}.")
+    env: dict[Annotated[str, _from_text(values.variable)], Text] = Field(
+        {}, description="Environment variables."
+    )
+    trials: Annotated[int, _from_text(values.trials), WithJsonSchema(_TRIALS)] | None = Field(
+        None, description="How often it runs in each stack. Default: 3."
+    )
+    timeout: Duration | None = Field(None, description="Still running by then is a failure.")
+    survive: Duration | None = Field(None, description="Still running by then is a pass.")
+    match: Annotated[Scalar, _from_text(patterns.pattern)] | None = Field(
+        None,
+        description="A regular expression. A failure whose output lacks it counts neither way.",
+    )
+    isolation: Annotated[Isolation, _from_text(str.lower)] = Field(
+        "fork", description="What is new in each trial."
+    )
+    project: PathText | None = Field(None, description="Your repository. A trial runs in a copy.")
+    setup: Many[Text] = Field([], description="Commands for bash, run once for each stack.")
+    mounts: Mounts = Field([], description="Data that a trial sees in place: SOURCE[:TARGET][:rw].")
+    network: Switch = Field(False, description="Gives the container a network.")
+    root: Switch = Field(False, description="Runs the container as root.")
+    capabilities: Many[Annotated[Scalar, _from_text(values.capability)]] = Field(
+        [], description="Linux capabilities for the container. They take effect with root."
+    )
+    shm_size: Annotated[int, _from_text(parse_size), WithJsonSchema({"type": "string"})] | None = (
+        Field(None, description="The size of the container's /dev/shm, such as 64m.")
+    )
 
     @model_validator(mode="after")
     def _check_kind(self) -> "WorkloadEntry":
@@ -215,8 +318,10 @@ def _named(value: object) -> object:
 
 
 class GpuEntry(Entry):
-    name: Name
-    driver: Annotated[str, _from_text(values.driver)] | None = None
+    name: Name = Field(description="A card, or its compute capability.")
+    driver: Annotated[Scalar, _from_text(values.driver)] | None = Field(
+        None, description="As after `Driver Version` in nvidia-smi."
+    )
 
 
 def _format_version(text: str) -> int:
@@ -228,12 +333,31 @@ def _format_version(text: str) -> int:
     )
 
 
+Section = Annotated[Many[T], _or_shorthand({"type": "null"})]
+_VERSION = {"enum": [MATRIX_VERSION, str(MATRIX_VERSION)]}
+
+
 class MatrixFile(Entry):
-    stacks: Many[StackEntry] = []
-    workloads: Many[Annotated[WorkloadEntry, BeforeValidator(_named)]] = []
-    exclude: Many[ExcludeEntry] = []
-    gpus: Many[Annotated[GpuEntry, BeforeValidator(_named)]] = []
-    version: Annotated[int, _from_text(_format_version)] = MATRIX_VERSION
+    """The stacks to build, and the workloads to run in each."""
+
+    # `init` knows its own file by this title.
+    model_config = ConfigDict(
+        title="cudamatrix matrix file", json_schema_extra={"patternProperties": {r"^(x-|\.)": {}}}
+    )
+
+    stacks: Section[StackEntry] = Field([], description="What to build. An entry's lists multiply.")
+    workloads: Section[
+        Annotated[WorkloadEntry, BeforeValidator(_named), _or_shorthand(_BUILTIN)]
+    ] = Field([], description="What runs in every stack. Default: all the built-in workloads.")
+    exclude: Section[ExcludeEntry] = Field(
+        [], description="Each removes the stacks that it matches."
+    )
+    gpus: Section[Annotated[GpuEntry, BeforeValidator(_named), _or_shorthand(_SCALAR)]] = Field(
+        [], description="The cards to predict for when the machine has no GPU."
+    )
+    version: Annotated[int, _from_text(_format_version), WithJsonSchema(_VERSION)] = Field(
+        MATRIX_VERSION, description="The version of this file's format."
+    )
 
     @classmethod
     def _to_be_read(cls, data: dict[str, object]) -> dict[str, object]:
@@ -255,6 +379,11 @@ _CURES = {
     "string_type": "Expected text. Quote a value that has brackets or `: `.",
     "dict_type": "Expected `name: value` pairs, as in {name: value}.",
 }
+
+
+def json_schema() -> str:
+    dialect = {"$schema": "http://json-schema.org/draft-07/schema#"}
+    return json.dumps(dialect | MatrixFile.model_json_schema(), indent=2) + "\n"
 
 
 def validate(kind: type[E], data: object, where: Callable[[Place], str]) -> E:

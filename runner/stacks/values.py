@@ -16,7 +16,7 @@ from runner.model.lock import DEBIAN_PACKAGE
 from runner.model.requirement import plain_requirement
 
 MOST_TRIALS = 1_000_000
-STATUSES = ("pass", "fail", "flaky", "unavailable")
+OUTCOMES = ["pass", "fail", "flaky", "unavailable", *get_args(Cause)]
 _PART = r"(?:0|[1-9][0-9]{0,2})"
 _CUDA_MAJOR = r"([5-9]|1[0-9])"
 _FILE_ENDINGS = (".txt", ".toml", ".yml", ".yaml", ".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2")
@@ -150,10 +150,9 @@ def debian_package(text: str) -> str:
 
 def expectation(text: str) -> str:
     clean = re.sub(r"^(fail)(s|ure|ed)$|^(pass)es$", r"\1\3", text.strip().lower())
-    choices = (*STATUSES, *get_args(Cause))
-    if clean in choices:
+    if clean in OUTCOMES:
         return clean
-    raise ValueError(f"{text!r} is neither a status nor a cause. {suggest(clean, choices)}")
+    raise ValueError(f"{text!r} is neither a status nor a cause. {suggest(clean, OUTCOMES)}")
 
 
 def mount(text: str) -> dict[str, object]:

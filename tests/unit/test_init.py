@@ -9,9 +9,7 @@ import pytest
 import yaml
 
 from runner.cli import main
-from tests.support.cli import ROOT
-
-SCHEMA = ROOT / "runner/stacks/data/matrix.schema.json"
+from runner.stacks.schema import json_schema
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +26,7 @@ def test_it_is_valid_as_it_is_and_with_its_examples_switched_on(matrix, capsys):
 
     (matrix.path.parent / "repro.py").touch()
     text = re.sub(r"(?m)^( +)# ", r"\1", text)
-    jsonschema.validate(yaml.safe_load(text), json.loads(SCHEMA.read_text()))
+    jsonschema.validate(yaml.safe_load(text), json.loads(json_schema()))
     first = matrix.stacks(text)[0]
     assert (first.cuda, first.request.pip) == ("10.1", ("torchvision",))
     assert matrix.workloads(text)[1].trials == 20
@@ -38,7 +36,7 @@ def test_in_another_folder_it_finds_its_schema_and_says_how_to_run(tmp_path, cap
     main(["init", "--matrix", "new folder/é.yaml"])
     path = tmp_path / "new folder/é.yaml"
     pointer = re.match(r"# yaml-language-server: \$schema=(.+)", path.read_text())[1]
-    assert (path.parent / pointer).read_bytes() == SCHEMA.read_bytes()
+    assert (path.parent / pointer).read_text() == json_schema()
     *_, command, flag = shlex.split(capsys.readouterr().out)
     assert (command, main(["list", flag])) == ("run", 0)
 

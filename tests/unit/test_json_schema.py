@@ -2,35 +2,46 @@
 
 import json
 import re
-from typing import get_args
 
 import pytest
 import yaml
 from jsonschema import Draft7Validator
 from pydantic import ValidationError
 
-from runner.guest.workloads.parameters import BUILTINS
-from runner.model.failure import Cause
-from runner.model.workload import Isolation
-from runner.stacks import schema, values
+from runner.stacks import schema
 from tests.support.cli import ROOT
 
-SCHEMA = json.loads((ROOT / "runner/stacks/data/matrix.schema.json").read_text())
-DEFINITIONS = SCHEMA["definitions"]
-# Each model, its part of the schema, and the least that it needs.
-PARTS = {
-    schema.MatrixFile: (SCHEMA, {}),
-    schema.StackEntry: (DEFINITIONS["stack"], {"torch": "1.6"}),
-    schema.ExcludeEntry: (DEFINITIONS["exclusion"], {"torch": "1.6"}),
-    schema.WorkloadEntry: (DEFINITIONS["workload"], {"name": "smoke"}),
-    schema.MountEntry: (DEFINITIONS["mount"], {"source": "data"}),
-    schema.GpuEntry: (DEFINITIONS["gpu"], {"name": "V100"}),
+SCHEMA = json.loads(schema.json_schema())
+# For each model, the least that it needs, and a value for each key.
+EXAMPLES = {
+    schema.MatrixFile: (
+        "{}",
+        "{stacks: {torch: 1.6}, exclude: {cuda: 10.2}, workloads: smoke, gpus: T4, version: 1}",
+    ),
+    schema.StackEntry: (
+        "{torch: 1.6}",
+        """{torch: auto, mxnet: 1.4, cuda: 10.2, cudnn: 9.1, python: 3.8, image: 'a/b:1', env: /a,
+        source: conda-forge, pip: numpy<1.20, requirements: none, system: libgl1, nvcc: true,
+        expect: fail, as_of: '2019-06-30', name: production, note: why}""",
+    ),
+    schema.ExcludeEntry: (
+        "{torch: 1.6}",
+        "{torch: 1.6, mxnet: 1.4, cuda: 10.2, cudnn: 7.6, python: 3.6, reason: why}",
+    ),
+    schema.WorkloadEntry: (
+        "{name: smoke}",
+        """{name: awd-lstm, script: a.py, command: ls, builtin: smoke, args: --batch 128,
+        env: {A: 1}, trials: 10, timeout: 2m, survive: 90, match: Error, isolation: process,
+        project: ., setup: ls, mounts: 'results:rw', network: true, root: 'yes',
+        capabilities: SYS_PTRACE, shm_size: 64m}""",
+    ),
+    schema.MountEntry: ("{source: data}", "{source: /mnt/coco, target: data, writable: true}"),
+    schema.GpuEntry: ("{name: V100}", "{name: RTX 3090, driver: 470.86}"),
 }
-each_model = pytest.mark.parametrize("model", PARTS)
 
 
 def editor_takes(data, part=SCHEMA):
-    return Draft7Validator(part | {"definitions": DEFINITIONS}).is_valid(data)
+    return Draft7Validator(part | {"$defs": SCHEMA["$defs"]}).is_valid(data)
 
 
 def model_takes(data, model):
@@ -41,48 +52,25 @@ def model_takes(data, model):
     return True
 
 
-def test_it_is_a_schema_with_a_part_for_every_model():
+def test_it_is_a_schema_that_describes_every_key():
     Draft7Validator.check_schema(SCHEMA)
-    models = {m for m in vars(schema).values() if isinstance(m, type(schema.Entry))}
-    assert {m for m in models if m.__module__ == schema.__name__} == {
-        *PARTS,
-        schema.Entry,
-        schema.Axes,
-    }
+    assert {"MatrixFile", *SCHEMA["$defs"]} == {model.__name__ for model in EXAMPLES}
+    for part in (SCHEMA, *SCHEMA["$defs"].values()):
+        assert all(key["description"] for key in part["properties"].values())
 
 
-@each_model
-def test_keys_and_defaults_are_the_models(model):
-    part, fields = PARTS[model][0], model.model_fields
-    assert part["properties"].keys() == fields.keys()
-    assert part.get("required", []) == [key for key in fields if fields[key].is_required()]
-    for key, described in part["properties"].items():
-        assert described["description"]
-        default = fields[key].default
-        assert described.get("default") == (default if isinstance(default, str | int) else None)
-
-
-@each_model
+@pytest.mark.parametrize("model", EXAMPLES)
 def test_both_take_the_same_shapes(model):
-    part, least = PARTS[model]
-    for key, described in part["properties"].items():
+    part = SCHEMA["$defs"].get(model.__name__, SCHEMA)
+    least, examples = map(yaml.safe_load, EXAMPLES[model])
+    assert examples.keys() == model.model_fields.keys()
+    for key, example in examples.items():
         is_kind = model is schema.StackEntry and key in ("mxnet", "image", "env")
-        for example in described["examples"]:
-            entry = ({} if is_kind else least) | {key: example}
-            assert model_takes(entry, model), entry
-            for shape in (example, [example], [[example]], {"A": example}, {"A": [example]}):
-                entry[key] = shape
-                assert editor_takes(entry, part) == model_takes(entry, model), entry
-
-
-def test_choices_are_the_models():
-    stack, workload = (DEFINITIONS[name]["properties"] for name in ("stack", "workload"))
-    sources = get_args(schema.StackEntry.model_fields["source"].annotation)
-    assert stack["source"]["enum"] == list(sources)
-    assert workload["isolation"]["enum"] == list(get_args(Isolation))
-    assert workload["trials"]["maximum"] == values.MOST_TRIALS
-    assert DEFINITIONS["builtin"]["enum"] == workload["name"]["examples"] == list(BUILTINS)
-    assert DEFINITIONS["outcome"]["enum"] == [*values.STATUSES, *get_args(Cause)]
+        entry = ({} if is_kind else least) | {key: example}
+        assert model_takes(entry, model), entry
+        for shape in (example, [example], [[example]], {"A": example}, {"A": [example]}):
+            entry[key] = shape
+            assert editor_takes(entry, part) == model_takes(entry, model), entry
 
 
 def test_it_takes_the_default_matrix_and_the_examples_in_the_docs(matrix):
@@ -103,6 +91,9 @@ def test_it_takes_the_default_matrix_and_the_examples_in_the_docs(matrix):
         "stacks: [{cuda: 10.1}]",
         "exclude: [{reason: why}]",
         "workloads: [smok]",
+        "stacks: [{torch: 1.6, source: conda}]",
+        "stacks: [{torch: 1.6, expect: broken}]",
+        "workloads: [{name: smoke, trials: 0}]",
         "workloads: [{name: smoke, timeout: soon}]",
         "workloads: [{command: ls, mounts: [{source: a, writeable: true}]}]",
     ],
