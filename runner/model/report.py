@@ -5,7 +5,7 @@ from typing import Literal
 
 from runner.model.failure import Cause
 
-Outcome = Literal["fails", "works"]
+Claim = Literal["fails", "works"]
 FIELDS = ("framework", "version", "cuda", "cudnn", "python", "gpu", "driver")
 """Of a reported stack. `cuda` is only ever the one that the framework was built with."""
 OTHER_FIELDS = ("capability", "toolkit", "driver_cuda", "image", "variant", "os")
@@ -40,7 +40,7 @@ class ReportedError:
 @dataclass(frozen=True)
 class ReportedStack:
     poster: str | None
-    outcome: Outcome | None
+    outcome: Claim | None
     said: dict[str, Said]
     error: ReportedError | None = None
     loose_cudas: tuple[Said, ...] = ()

@@ -10,8 +10,8 @@ from runner.diagnosis.reports.mentions import Mention
 from runner.model.report import (
     FIELDS,
     OTHER_FIELDS,
+    Claim,
     Line,
-    Outcome,
     ReportedError,
     ReportedStack,
     Said,
@@ -32,7 +32,7 @@ _MOST_STACKS = 12  # of one poster; more is a table of releases
 class Testimony:
     poster: str | None
     is_opener: bool
-    outcome: Outcome | None
+    outcome: Claim | None
     error: ReportedError | None
     mentions: Sequence[Mention]
     cures: Sequence[str]
@@ -122,7 +122,7 @@ def _as_above(
     return [said | {"cuda": cuda} for cuda in cudas.values()] or [said]
 
 
-def _untold(testimony: Testimony, main: ReportedStack, other: Mention) -> Outcome | None:
+def _untold(testimony: Testimony, main: ReportedStack, other: Mention) -> Claim | None:
     """Where nothing worked, all that was tried failed. Where an upgrade did, it is the newer."""
     if not testimony.cures:
         return None if other.rank is Rank.HINT else testimony.outcome
@@ -171,7 +171,7 @@ def _fullest(name: str, mentions: Sequence[Mention]) -> Mention:
 
 
 def _stack(
-    testimony: Testimony, outcome: Outcome | None, said: dict[str, Said], loose: Sequence[Mention]
+    testimony: Testimony, outcome: Claim | None, said: dict[str, Said], loose: Sequence[Mention]
 ) -> ReportedStack:
     if "framework" not in said and (sign := _framework_by_its_signs(testimony.lines)):
         said = {"framework": sign} | said

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from runner.diagnosis.reports.layout import labelled
-from runner.model.report import Line, Outcome
+from runner.model.report import Claim, Line
 
 
 def _words(pattern: str) -> re.Pattern[str]:
@@ -103,7 +103,7 @@ class Clause:
     line: Line
     text: str
     is_prose: bool
-    claim: Outcome | None = None
+    claim: Claim | None = None
     is_advice: bool = False
     """A question, a guess or a requirement, whose versions nobody need have run."""
     names_trouble: bool = False
@@ -166,7 +166,7 @@ def _is_a_while(before: Clause, turn: Clause) -> bool:
 
 def _split(line: Line, text: str) -> Iterator[Clause]:
     if _OUTPUT.search(text) or not _PROSE.search(text):
-        claim: Outcome | None = "fails" if _NO_GPU_FOUND.search(text) else None
+        claim: Claim | None = "fails" if _NO_GPU_FOUND.search(text) else None
         yield Clause(line, text, False, claim, names_trouble=bool(_TROUBLE_NAMED.search(text)))
         return
     for part in filter(None, _BOUNDARY.split(text)):
@@ -179,7 +179,7 @@ def _split(line: Line, text: str) -> Iterator[Clause]:
         yield Clause(line, part, True, claim, is_advice, names_trouble)
 
 
-def _claim(text: str) -> Outcome | None:
+def _claim(text: str) -> Claim | None:
     if _OFFERS_A_CURE.search(text):
         return "works"
     if _NO_SUCCESS.search(text) or _NO_GPU_FOUND.search(text):

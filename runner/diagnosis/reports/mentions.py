@@ -8,7 +8,7 @@ from runner.diagnosis.reports.clauses import Clause
 from runner.diagnosis.reports.forms import FORMS, FORMS_IN_PATHS, Form, Rank
 from runner.diagnosis.reports.gpu_mentions import gpus_in
 from runner.diagnosis.reports.values import READERS, is_release
-from runner.model.report import Outcome, Said
+from runner.model.report import Claim, Said
 from runner.model.versions import is_within
 from runner.stacks import catalogue
 
@@ -35,7 +35,7 @@ _WINDOWS = re.compile(
     r"|(?:on|os:?|microsoft) windows|\b[c-f]:\\\w|\bWDDM\b",
     _FLAGS,
 )
-_OPPOSITE: dict[Outcome | None, Outcome | None] = {"works": "fails", "fails": None, None: None}
+_OPPOSITE: dict[Claim | None, Claim | None] = {"works": "fails", "fails": None, None: None}
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Mention:
     values: dict[str, str]
     rank: Rank
     clause: Clause
-    claim: Outcome | None
+    claim: Claim | None
     doubt: str | None = None
 
     def said(self, name: str) -> Said:

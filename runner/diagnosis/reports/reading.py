@@ -10,7 +10,7 @@ from runner.diagnosis.reports.errors import error_in
 from runner.diagnosis.reports.forms import Rank
 from runner.diagnosis.reports.mentions import Mention, mentions_in
 from runner.diagnosis.reports.posts import Post, posts_in
-from runner.model.report import Outcome, Report, ReportedError, Said
+from runner.model.report import Claim, Report, ReportedError, Said
 
 _IN_SPITE_OF_IT = re.compile(
     r"(?i)warning|ignore|harmless|false alarm|nothing|still|anyway|though|despite|actually"
@@ -79,7 +79,7 @@ def _counts(mention: Mention, is_opener: bool) -> bool:
 
 def _outcome(
     clauses: Sequence[Clause], error: ReportedError | None, is_opener: bool
-) -> Outcome | None:
+) -> Claim | None:
     claims = {clause.claim for clause in clauses}
     if "fails" in claims or (error and not error.is_warning):
         return "fails"
