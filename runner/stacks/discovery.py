@@ -6,25 +6,21 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from urllib.parse import unquote
 
-from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from runner.model.stack import Build
+from runner.model.stack import Build, BuildSource
 from runner.model.versions import is_within, numbers, truncate
 from runner.stacks import catalogue, uv
 from runner.stacks.sources import Sources
-from runner.stacks.torch_index import TorchIndex
+from runner.stacks.torch_index import PYTHONS, TorchIndex, installs_on
 from runner.stacks.web import Web, Wheel, open_web
-
-# The oldest is the guest code's limit.
-_PYTHONS = tuple(f"3.{minor}" for minor in range(6, 20))
 
 
 def newest_on_pypi(sources: Sources, requirement: str) -> uv.Pin | None:
     """The newest release that fits, with its Linux wheels for every Python."""
     options = ("--no-deps", "--universal", "--only-binary=:all:", "--prerelease=disallow")
     # uv answers for the Python named and all later ones, but only if that first one has a release.
-    for python in _PYTHONS:
+    for python in PYTHONS:
         with suppress(uv.Unsatisfiable):
             pins = uv.resolve(sources, [requirement], *options, python=python)
             pin = max(pins, key=lambda pin: Version(pin.version))
@@ -33,26 +29,11 @@ def newest_on_pypi(sources: Sources, requirement: str) -> uv.Pin | None:
     return None
 
 
-def pythons_of(pin: uv.Pin) -> tuple[str, ...]:
-    names = [unquote(file.url.rpartition("/")[2]) for file in pin.files]
-    tags = [tag for name in names for tag in parse_wheel_filename(name)[3]]
-    if any(tag.interpreter == "py3" for tag in tags):
-        return _PYTHONS
-    interpreters = {tag.interpreter for tag in tags if not tag.abi.endswith("t")}
-    return tuple(python for python in _PYTHONS if "cp" + python.replace(".", "") in interpreters)
-
-
 def pypi_torch(web: Web, pin: uv.Pin) -> Build:
+    names = [unquote(file.url.rpartition("/")[2]) for file in pin.files]
     with web.wheel(pin.files[0].url) as wheel:
-        return Build(
-            framework="torch",
-            version=pin.version,
-            cuda=_cuda_of(wheel),
-            source="pypi",
-            package="torch",
-            pythons=_allowed_by(wheel, pythons_of(pin)),
-            released=pin.uploaded,
-        ).model_copy(update=_cudnn_of(wheel))
+        build = _build_of(wheel, names, pin.version, _cuda_of(wheel), "pypi")
+    return build.model_copy(update={"released": pin.uploaded})
 
 
 def index_torch(web: Web, index: TorchIndex, cuda: str, series: str) -> Build | None:
@@ -61,17 +42,28 @@ def index_torch(web: Web, index: TorchIndex, cuda: str, series: str) -> Build | 
     if not wheels:
         return None
     newest = max(wheels, key=lambda wheel: numbers(wheel.release))
-    same = [wheel for wheel in wheels if wheel.release == newest.release]
-    pythons = [python for python in _PYTHONS if any(wheel.suits(python) for wheel in same)]
+    names = [wheel.file_name for wheel in wheels if wheel.release == newest.release]
     with web.wheel(index.url(newest)) as wheel:
-        return Build(
-            framework="torch",
-            version=newest.release,
-            cuda=cuda,
-            source="pytorch",
-            package="torch",
-            pythons=_allowed_by(wheel, pythons),
-        ).model_copy(update=_cudnn_of(wheel))
+        return _build_of(wheel, names, newest.release, cuda, "pytorch")
+
+
+def _build_of(
+    wheel: Wheel, file_names: Sequence[str], version: str, cuda: str | None, source: BuildSource
+) -> Build:
+    """`wheel` is one of the files that the build has for its Pythons."""
+    oldest = re.search(r">=\s*([\d.]+)", wheel.metadata().get("Requires-Python", ""))
+    pythons = (p for p in PYTHONS if not oldest or numbers(p) >= numbers(oldest[1])[:2])
+    cudnn = re.search(r"(nvidia-cudnn-cu\d+)[ (]*==([\d.]+)", "\n".join(wheel.requirements()))
+    return Build(
+        framework="torch",
+        version=version,
+        cuda=cuda,
+        source=source,
+        package="torch",
+        pythons=tuple(p for p in pythons if any(installs_on(name, p) for name in file_names)),
+        cudnn=truncate(cudnn[2], 3) if cudnn else None,
+        cudnn_package=cudnn[1] if cudnn else None,
+    )
 
 
 def conda_forge_torch(sources: Sources) -> list[Build]:
@@ -89,7 +81,7 @@ def conda_forge_torch(sources: Sources) -> list[Build]:
             cuda=cuda,
             source="conda-forge",
             package="pytorch",
-            pythons=tuple(python for python in _PYTHONS if python in dict(members)),
+            pythons=tuple(python for python in PYTHONS if python in dict(members)),
             released=min((r.timestamp.date() for _, r in members if r.timestamp), default=None),
             cudnn=_major_of_cudnn(members[-1][1].depends),
             cudnn_package="cudnn",
@@ -127,12 +119,6 @@ def _like_its_release(build: Build, releases: Sequence[Build]) -> Build:
     return build.model_copy(update=shared)
 
 
-def _allowed_by(wheel: Wheel, pythons: Iterable[str]) -> tuple[str, ...]:
-    oldest = re.search(r">=\s*([\d.]+)", wheel.metadata().get("Requires-Python", ""))
-    floor = numbers(oldest[1])[:2] if oldest else ()
-    return tuple(python for python in pythons if numbers(python) >= floor)
-
-
 def _cuda_of(wheel: Wheel) -> str | None:
     names = wheel.archive.namelist()
     text = wheel.archive.read("torch/version.py").decode() if "torch/version.py" in names else ""
@@ -141,11 +127,6 @@ def _cuda_of(wheel: Wheel) -> str | None:
         "\n".join(wheel.requirements()),
     )
     return match[1] if match else None
-
-
-def _cudnn_of(wheel: Wheel) -> dict[str, str]:
-    match = re.search(r"(nvidia-cudnn-cu\d+)[ (]*==([\d.]+)", "\n".join(wheel.requirements()))
-    return {"cudnn_package": match[1], "cudnn": truncate(match[2], 3)} if match else {}
 
 
 def _major_of_cudnn(dependencies: Iterable[str]) -> str | None:

@@ -97,7 +97,7 @@ class IndexLocker:
 
 
 def _package(wheel: IndexWheel, **more: object) -> PipPackage:
-    known = {"name": wheel.project, "version": wheel.version}
+    known = {"name": wheel.project, "version": str(wheel.version)}
     return PipPackage.model_validate(
         {**known, "torch_index_file": f"{wheel.folder}/{wheel.file_name}", **more}
     )

@@ -3,8 +3,14 @@
 import html
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from urllib.parse import quote, unquote, urljoin, urlsplit
+
+from packaging.tags import Tag, compatible_tags, cpython_tags
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
 
 from runner.guest.install import without_login
 from runner.model.errors import StackUnavailable
@@ -12,10 +18,9 @@ from runner.model.versions import numbers
 from runner.stacks.sources import Sources
 from runner.stacks.web import Unreachable, Web
 
-_WHEEL = re.compile(
-    r"(?P<project>\w+)-(?P<version>\d[\w.]*)(\+cu\d+)?-(\d+-)?(?P<kind>cp|py)3(?P<minor>\d*)-"
-    r"(?P<abi>cp3\d+m?|abi3|none)-(many)?linux\w*_x86_64(\.\w+)*\.whl"
-)
+# The oldest is the guest code's limit.
+PYTHONS = tuple(f"3.{minor}" for minor in range(6, 20))
+_FOR_LINUX = re.compile(r"[\w.+-]+-(many)?linux\w*_x86_64[\w.]*\.whl")
 
 
 @dataclass(frozen=True)
@@ -24,33 +29,36 @@ class IndexWheel:
     file_name: str
     sha256: str | None = None
 
-    def _part(self, name: str) -> str:
-        match = _WHEEL.fullmatch(self.file_name)
-        assert match
-        return match[name]
-
     @property
     def project(self) -> str:
-        return self._part("project")
+        return parse_wheel_filename(self.file_name)[0]
+
+    @property
+    def version(self) -> Version:
+        """With the `+cuXXX` that most files have."""
+        return parse_wheel_filename(self.file_name)[1]
 
     @property
     def release(self) -> str:
-        return self._part("version")
-
-    @property
-    def version(self) -> str:
-        """With the `+cuXXX` that most files have."""
-        return self.file_name.split("-")[1]
-
-    @property
-    def python(self) -> str:
-        """The oldest that it suits."""
-        return f"3.{self._part('minor') or 0}"
+        return self.version.public
 
     def suits(self, python: str) -> bool:
-        if self._part("abi") == "abi3" or self._part("kind") == "py":
-            return numbers(python) >= numbers(self.python)
-        return python == self.python
+        return installs_on(self.file_name, python)
+
+
+def installs_on(file_name: str, python: str) -> bool:
+    """Whether that wheel suits this CPython, such as 3.7, leaving the platform aside."""
+    tags = parse_wheel_filename(file_name)[3]
+    return any(Tag(tag.interpreter, tag.abi, "any") in _tags_of(python) for tag in tags)
+
+
+@cache
+def _tags_of(python: str) -> set[Tag]:
+    version, abi = numbers(python), "cp" + python.replace(".", "")
+    return {
+        *cpython_tags(version, [abi, abi + "m"], ["any"]),
+        *compatible_tags(version, abi, ["any"]),
+    }
 
 
 def folder_of(cuda: str) -> str:
@@ -76,9 +84,13 @@ def parse_page(page: str, page_url: str, folder: str) -> list[IndexWheel]:
     for link in re.findall(r"""href\s*=\s*["']([^"']+)""", page):
         url = urlsplit(urljoin(page_url, html.unescape(link)))
         *_, parent, file_name = ["", *unquote(url.path).split("/")]
-        if parent == folder and _WHEEL.fullmatch(file_name):
+        if parent == folder and _FOR_LINUX.fullmatch(file_name):
             sha256 = re.fullmatch(r"sha256=([0-9a-f]{64})", url.fragment)
-            wheels.append(IndexWheel(folder, file_name, sha256[1] if sha256 else None))
+            wheel = IndexWheel(folder, file_name, sha256[1] if sha256 else None)
+            with suppress(InvalidWheelFilename):
+                is_for_cuda = re.fullmatch(r"(cu\d+)?", wheel.version.local or "")
+                if is_for_cuda and any(map(wheel.suits, PYTHONS)):
+                    wheels.append(wheel)
     return wheels
 
 

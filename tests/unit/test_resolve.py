@@ -133,8 +133,11 @@ def test_index_page_yields_only_this_folders_linux_wheels():
         "/whl/cu100/torch-1.4.0-cp37-cp37m-win_amd64.whl",
         "/whl/cu100/torch-1.4.0-cp37-cp37m-manylinux2014_aarch64.whl",
         "/whl/cu100/torch-1.4.0-cp313-cp313t-linux_x86_64.whl",
+        "/whl/cu100/torch-1.4.0%2Bcpu-cp37-cp37m-linux_x86_64.whl",
+        "/whl/cu100/torch-latest-cp37-cp37m-linux_x86_64.whl",
         "../torch-1.4.0%2Bcu100-cp37-cp37m-linux_x86_64.whl#sha256=" + "a" * 64,
     ]
     page = "".join(f'<a href="{link}">x</a>' for link in links)
     (wheel,) = parse_page(page, "http://mirror/whl/cu100/torch/", "cu100")
-    assert (wheel.version, wheel.python, wheel.sha256) == ("1.4.0+cu100", "3.7", "a" * 64)
+    assert (str(wheel.version), wheel.sha256) == ("1.4.0+cu100", "a" * 64)
+    assert list(filter(wheel.suits, ["3.6", "3.7", "3.8"])) == ["3.7"]
