@@ -3,11 +3,13 @@
 import json
 import os
 import re
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -220,9 +222,16 @@ def _exists(url: str) -> bool:
 
 
 def _is_pips_default(url: str) -> bool:
-    from pip._internal.models.index import PyPI
+    host = (urlsplit(url).hostname or "").replace(".python.", ".")  # its old name
+    return f"https://{host}/simple" in _pips_help()
 
-    return (urlsplit(url).hostname or "").replace(".python.", ".") == PyPI.netloc  # its old name
+
+@cache
+def _pips_help() -> str:
+    """pip tells its default index nowhere else, and only where no setting replaces that."""
+    command = [sys.executable, "-m", "pip", "--isolated", "index", "--help"]
+    environment = os.environ | {"PIP_CONFIG_FILE": os.devnull, "COLUMNS": "1000", "NO_COLOR": "1"}
+    return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
 
 
 def _answers(url: str) -> bool:

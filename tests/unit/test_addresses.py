@@ -113,6 +113,18 @@ def test_value_in_an_index_line_is_masked_and_kept_from_buildkit(read):
     assert sources.for_image_build()["ftp_proxy"]
 
 
+def test_line_that_names_pips_default_index_leaves_the_users_mirror(read, monkeypatch):
+    from pip._internal.models.index import PyPI
+
+    def index_after(line):
+        return read(line)[1].settings["index_url"]
+
+    monkeypatch.setenv("PIP_INDEX_URL", "https://mirror.example/simple")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    assert index_after(f"-i {PyPI.simple_url}/") == "https://mirror.example/simple"
+    assert index_after("-i https://a.example/simple") == "https://a.example/simple"
+
+
 PIECES = ["${T}", "${URL}", "${GIT}", "https://", "git+", "a.example", "lib", "-e", ".zip", WHEEL]
 
 
