@@ -1,22 +1,17 @@
 """The rules in data/rules.toml, and when one applies."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
+import tomli
 from packaging.specifiers import SpecifierSet
 
 from runner.model.failure import Cause
 from runner.model.prediction import Ground
 from runner.model.versions import truncate
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 _FILE = Path(__file__).parent / "data" / "rules.toml"
 
@@ -52,7 +47,7 @@ class Rule:
 
 @cache
 def rules() -> tuple[Rule, ...]:
-    return tuple(Rule(**entry) for entry in tomllib.loads(_FILE.read_text("utf-8"))["rule"])
+    return tuple(Rule(**entry) for entry in tomli.loads(_FILE.read_text("utf-8"))["rule"])
 
 
 @cache

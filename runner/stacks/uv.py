@@ -12,16 +12,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import tomli
+
 from runner.guest import lenient_setup
 from runner.guest.install import index_options
 from runner.model.errors import StackUnavailable
 from runner.stacks.local_faults import raise_if_local
 from runner.stacks.sources import Sources
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 LINUX = "--python-platform=x86_64-manylinux_2_28"
 
@@ -86,7 +83,7 @@ def resolve(
             errors="replace",
         )
     if done.returncode == 0:
-        pins = map(_pin, tomllib.loads(done.stdout).get("packages", []))
+        pins = map(_pin, tomli.loads(done.stdout).get("packages", []))
         return [_without_secrets(pin, requirements, sources) for pin in pins]
     message = sources.redact(" ".join(done.stderr.split()).removeprefix("error: "))
     raise_if_local(message, sources.cache.parent, scratch)

@@ -1,22 +1,18 @@
 """The dependencies in pyproject.toml, in Poetry's part of it, or in setup.py. Nothing is run."""
 
 import ast
-import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import tomli
+
 from runner.model.errors import BadInput
 from runner.model.versions import numbers
 from runner.stacks.requirements.wishes import Wishes
 from runner.stacks.text_files import read_text, shown
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 
 def find(folder: Path) -> Path | None:
@@ -40,7 +36,7 @@ def _requirements(path: Path, extras: Sequence[str]) -> list[str]:
     try:
         found = _in_setup_py(path) if path.suffix == ".py" else _in_pyproject(path, extras)
         return [text.strip() for text in found if text.strip()]
-    except tomllib.TOMLDecodeError as error:
+    except tomli.TOMLDecodeError as error:
         raise BadInput(f"{shown(path)} is not TOML: {error}. Correct it.") from error
     except (AttributeError, TypeError, ValueError, RecursionError):
         raise BadInput(
@@ -49,7 +45,7 @@ def _requirements(path: Path, extras: Sequence[str]) -> list[str]:
 
 
 def _in_pyproject(path: Path, extras: Sequence[str]) -> Iterator[str]:
-    document = tomllib.loads(read_text(path))
+    document = tomli.loads(read_text(path))
     project, poetry = document.get("project", {}), document.get("tool", {}).get("poetry", {})
     listed = [] + project.get("dependencies", [])  # noqa: RUF005  (a text is refused)
     listed += [text for e in extras for text in project.get("optional-dependencies", {}).get(e, [])]
