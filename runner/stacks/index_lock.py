@@ -1,8 +1,6 @@
 """The part of a stack that comes from PyTorch's own wheel index."""
 
-import hashlib
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +17,6 @@ from runner.stacks.torch_index import IndexWheel, TorchIndex, expected_wheel
 from runner.stacks.web import Unreachable, Web
 
 _NO_HASH = "No hash: PyTorch's index could not be reached. The first fetch adds one."
-_REPORT_INTERVAL = 2  # seconds
 
 
 @dataclass(frozen=True)
@@ -69,19 +66,17 @@ class IndexLocker:
         progress.begin(f"Downloading {wheel.file_name}, for which the index gives no hash")
         archives = self._sources.cache.parent.absolute() / "downloads/archives"
         archives.mkdir(parents=True, exist_ok=True)
-        found, reported = hashlib.sha256(), time.monotonic()
+
+        def save(chunk: bytes) -> None:
+            file.write(chunk)
+            progress.detail(format_size(file.tell()))
+
         with tempfile.TemporaryDirectory(dir=archives) as scratch:
             new = Path(scratch, wheel.file_name)
             with new.open("wb") as file:
-                for chunk in web.chunks(self._index.url(wheel)):
-                    file.write(chunk)
-                    found.update(chunk)
-                    if time.monotonic() > reported + _REPORT_INTERVAL:
-                        reported = time.monotonic()
-                        progress.detail(format_size(file.tell()))
-            kept = archives / found.hexdigest() / wheel.file_name
-            kept.parent.mkdir(exist_ok=True)
-            return found.hexdigest(), new.replace(kept)
+                sha256 = web.sha256(self._index.url(wheel), save)
+            (archives / sha256).mkdir(exist_ok=True)
+            return sha256, new.replace(archives / sha256 / wheel.file_name)
 
     def _likely_needs(self, web: Web, build: Build, python: str) -> tuple[str, ...]:
         """What PyPI's build of the same release needs, less the libraries of its own CUDA."""

@@ -7,7 +7,7 @@ import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from email.message import Message
 from email.parser import BytesParser
@@ -62,10 +62,11 @@ class Web:
             reply.raise_for_status()
             yield from reply.iter_content(_CHUNK)
 
-    def sha256(self, url: str) -> str:
+    def sha256(self, url: str, on_chunk: Callable[[bytes], object] = lambda chunk: None) -> str:
         found = hashlib.sha256()
         for chunk in self.chunks(url):
             found.update(chunk)
+            on_chunk(chunk)
         return found.hexdigest()
 
     @contextmanager
