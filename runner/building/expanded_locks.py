@@ -8,9 +8,10 @@ from pathlib import Path
 from runner.model.errors import StackUnavailable
 from runner.model.files import write_atomically
 from runner.model.lock import Lock, PipPackage
+from runner.model.secret_forms import is_secret_parameter
 from runner.recipes.folder import is_of_first_release
 from runner.recipes.recipe import LOCK_FILE, read_lock
-from runner.stacks.addresses import Addresses, address_in, is_secret_name
+from runner.stacks.addresses import Addresses, address_in
 
 
 def restore_variables(root: Path, addresses: Addresses) -> Iterator[Path]:
@@ -50,6 +51,6 @@ def _pattern(written: str, addresses: Addresses) -> re.Pattern[str]:
     """The address as it is fetched today, but with any token, since that may have been renewed."""
     pattern = re.escape(addresses.filled[written])
     for name, value in addresses.values.items():
-        if value and is_secret_name(name) and f"${{{name}}}" in written:
+        if value and is_secret_parameter(name) and f"${{{name}}}" in written:
             pattern = pattern.replace(re.escape(value), "[^/&#]+")
     return re.compile(f"{pattern}|{re.escape(addresses.filled[written])}")

@@ -71,7 +71,6 @@ _IN_CONTEXT = [
         r"Bearer +((?=[A-Za-z_.~+/-]{0,60}\d)[\w.~+/=-]{8,})",
         r"://[\w.-]{0,80}:(?!\d+[/?])([^\s\"']{1,200})@[\w-]",  # a password with / or # in it
         r"--wandb[ =]([0-9a-z]{40})\b",
-        r"/t/([\w-]{12,})/",  # conda
         r"/services/T\w+/B\w+/(\w{16,})",  # Slack
         r"/webhooks/\d+/([\w-]{16,})",
         r"/bot(\d+:[\w-]{30,})",
@@ -81,9 +80,18 @@ _IN_CONTEXT = [
     )
 ]
 _ADDRESS = re.compile(r"://(?:(?P<login>[^/\s\"']{1,2000})@)?(?P<rest>[^\s\"'<>?#]{0,2000})")
-_PARAMETER = re.compile(r"[?&](?:amp;)?([\w.-]{1,60})=([^\s&#\"'<>\\]*[^\s&#\"'<>\\).,;:])")
-_SIGNED = re.compile(r"(?i)(.*[-_])?(sig|signature|key|code|jwt|sas|hmac|ticket)|awsaccesskeyid")
-_NAMES_CONTENT = re.compile(r"(?i).*(id|sha\d*|md5|hash|digest|rev|revision|ref|commit|name)")
+_PARAMETER = re.compile(
+    r"(?<!&)[?&](?:amp;)?(?:([\w.-]{1,60})=(?!=))?([^\s&#\"'`<>\\]*[^\s&#\"'`<>\\).,;:])"
+)
+_SECRET_PARAMETER = re.compile(
+    r"(?i).*(token|secret|passw|pwd|(?<!de)sig|key(?!word)|auth(?!or\b)|credential|jwt).*"
+    r"|(.*[-_])?(code|sas|hmac|ticket)"
+)
+_NAMES_CONTENT = re.compile(
+    r"(?i)id|at|path|file\w*|version\w*|.*(sha\d*|md5|hash|digest|rev|revision|ref|commit|name)"
+)
+_LONG_WORD = re.compile(r"(?=\D*\d)[\w%+=-]{20,}(\)|$)")
+CONDA_TOKEN = re.compile(r"/t/([\w-]{12,})(?=/)")
 
 
 def looks_random(text: str) -> bool:
@@ -126,9 +134,24 @@ def is_number(value: str) -> bool:
 
 def secret_spans(text: str, *, is_command: bool = False) -> list[Span]:
     """They may overlap. In a command, unlike a log, even a plain word after --token is one."""
-    spans = [*_named(text, is_command), *_in_addresses(text), *_shaped(text)]
+    spans = [*_named(text, is_command), *_in_addresses(text), *token_spans(text)]
     spans += [found.span(1) for pattern in _IN_CONTEXT for found in pattern.finditer(text)]
     return [(start, end) for start, end in spans if not is_placeholder(text[start:end])]
+
+
+def token_spans(text: str) -> list[Span]:
+    """The tokens and signatures that an address can hold, known by their name or their shape."""
+    spans = [*_shaped(text), *(found.span(1) for found in CONDA_TOKEN.finditer(text))]
+    for found in _PARAMETER.finditer(text):
+        name, value = found[1] or "", found[2]
+        is_random = _LONG_WORD.match(value) or (name and looks_random(value))
+        if is_secret_parameter(name) or (is_random and not _NAMES_CONTENT.fullmatch(name)):
+            spans.append(found.span(2))
+    return [(start, end) for start, end in spans if not is_placeholder(text[start:end])]
+
+
+def is_secret_parameter(name: str) -> bool:
+    return certainty_of(name) in ("sure", "likely") or bool(_SECRET_PARAMETER.fullmatch(name))
 
 
 def spans_by_word(words: Sequence[str]) -> list[list[Span]]:
@@ -228,11 +251,6 @@ def _in_addresses(text: str) -> Iterator[Span]:
             name = folder[0]
             if name not in (name.lower(), name.upper()) and looks_random(name):
                 yield found.start("rest") + folder.start(), found.start("rest") + folder.end()
-    for found in _PARAMETER.finditer(text):
-        name, value = found.groups()
-        is_named = certainty_of(name) in ("sure", "likely") or _SIGNED.fullmatch(name)
-        if is_named or (looks_random(value) and not _NAMES_CONTENT.fullmatch(name)):
-            yield found.span(2)
 
 
 def _shaped(text: str) -> Iterator[Span]:

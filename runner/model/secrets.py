@@ -12,6 +12,7 @@ from urllib.parse import quote, unquote
 
 from runner.model.base import Record
 from runner.model.secret_forms import (
+    CONDA_TOKEN,
     Span,
     certainty_of,
     is_number,
@@ -20,6 +21,7 @@ from runner.model.secret_forms import (
     looks_random,
     secret_spans,
     spans_by_word,
+    token_spans,
 )
 from runner.model.workload import Workload
 
@@ -148,11 +150,7 @@ class Masker:
         for value, stand_in in (self._known | dict.fromkeys(guesses, MASK)).items():
             if value in text:
                 stand_ins |= dict.fromkeys(_places(value, text), stand_in)
-        parts, position = [], 0
-        for start, end in _joined(stand_ins):
-            parts += [text[position:start], stand_ins.get((start, end), MASK)]
-            position = end
-        return "".join(parts) + text[position:]
+        return _replaced(text, stand_ins)
 
 
 def masker_for(*workloads: Workload) -> Masker:
@@ -161,6 +159,28 @@ def masker_for(*workloads: Workload) -> Masker:
     for workload in workloads:
         masker.learn_workload(workload)
     return masker
+
+
+def without_secrets(text: str) -> str:
+    """`text` with the logins and tokens in its addresses masked, and all else as it is."""
+
+    def mask(address: re.Match[str]) -> str:
+        return _replaced(address[0], dict.fromkeys(token_spans(address[0]), MASK))
+
+    text = re.sub(r"(?<=://)[^/\s]+@", f"{MASK}@", re.sub(r"://[^\s\"]+", mask, text))
+    return CONDA_TOKEN.sub(f"/t/{MASK}", text)
+
+
+def has_login(text: str) -> bool:
+    return bool(re.search(r"https?://[^/\s$]+@", text) or CONDA_TOKEN.search(text))
+
+
+def _replaced(text: str, stand_ins: Mapping[Span, str]) -> str:
+    parts, position = [], 0
+    for start, end in _joined(stand_ins):
+        parts += [text[position:start], stand_ins.get((start, end), MASK)]
+        position = end
+    return "".join(parts) + text[position:]
 
 
 @lru_cache(maxsize=4096)
@@ -238,9 +258,5 @@ def _shell_word(word: str, secrets: Iterable[Span]) -> str:
 
 
 def _variable_holding(value: str) -> str | None:
-    names = [name for name, own in os.environ.items() if own == value and name.isidentifier()]
-    return max((name for name in names if name != "_"), key=_is_named_so, default=None)
-
-
-def _is_named_so(name: str) -> bool:
-    return certainty_of(name) is not None
+    names = [n for n, own in os.environ.items() if own == value and n.isidentifier() and n != "_"]
+    return max(names, key=lambda n: bool(certainty_of(n)), default=None)

@@ -14,9 +14,8 @@ from runner.model.errors import BadInput, CudamatrixError
 from runner.model.events import Event, Progress
 from runner.model.known_good import EVIDENCE_LABEL, KnownGood
 from runner.model.lock import LOCK_VERSION, Lock
-from runner.model.secrets import MASK, Masker
+from runner.model.secrets import MASK, Masker, has_login
 from runner.sharing.evidence import Dossier, NotKnownGood, pooled, vouch
-from runner.stacks.sources import has_login
 from runner.store import records
 from runner.store.bundles import write_bundle
 from runner.store.exports import check_export, write_export

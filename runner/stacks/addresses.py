@@ -14,30 +14,6 @@ from runner.guest.install import NOT_IN_YOUR_FILES
 from runner.model.errors import StackUnavailable
 from runner.model.requirement import plain_requirement, without_variables
 
-_SECRET_NAME = r"[\w.-]*(?:token|secret|passw|pwd|sig|key|auth|credential|jwt)[\w.-]*"
-_VALUE = r"[^&#\s\"'`)\\]"
-_HARMLESS_NAME = r"(?:ref|at|rev|sha\d*|md5|hash|id|file\w*|path|name|version\w*)="
-_SECRETS = re.compile(
-    rf"([?&](?:{_SECRET_NAME}|code)=)(?!\$\{{){_VALUE}+"
-    # A long random word is one, whatever it is called.
-    rf"|([?&](?!{_HARMLESS_NAME})(?:[\w.-]+=)?)(?=[\w%+=-]*\d)[\w%+=-]{{20,}}(?!{_VALUE})"
-    r"|(/)(?:gh[pousr]_|github_pat_|glpat-|hf_(?=[a-z0-9]{30}))[\w-]{20,}",
-    re.IGNORECASE,
-)
-
-
-def masked(text: str) -> str:
-    """`text` without the tokens and signatures in its addresses."""
-
-    def mask(address: re.Match[str]) -> str:
-        return _SECRETS.sub(lambda found: f"{found[1] or found[2] or found[3]}***", address[0])
-
-    return re.sub(r"://[^\s\"]+", mask, text)
-
-
-def is_secret_name(name: str) -> bool:
-    return bool(re.fullmatch(_SECRET_NAME, name, re.IGNORECASE))
-
 
 @dataclass
 class Addresses:

@@ -18,11 +18,10 @@ import yaml
 
 from runner.guest import install
 from runner.model.errors import BadInput, HostProblem
-from runner.stacks.addresses import Addresses, masked
+from runner.model.secrets import without_secrets
+from runner.stacks.addresses import Addresses
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
-_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
-_CONDA_TOKEN = re.compile(r"(?<=/t/)[\w-]{12,}(?=/)")
 _LONGEST_VARIABLE = 130_000  # Linux allows 128 KiB
 _SHORTEST_SECRET = 6  # hiding a shorter word everywhere would garble error messages
 
@@ -46,14 +45,6 @@ class ProjectSources:
         found = re.match(r"(?:git\+)?(https?://[^/]*@[^/]+)", url)
         self.logins += [found[1]] if found and found[1] not in self.logins else []
         return install.without_login(url) if found else url
-
-
-def has_login(text: str) -> bool:
-    return bool(re.search(r"https?://[^/\s$]+@", text) or _CONDA_TOKEN.search(text))
-
-
-def without_secrets(text: str) -> str:
-    return _CONDA_TOKEN.sub("***", _LOGIN.sub("***@", masked(text)))
 
 
 class Sources:

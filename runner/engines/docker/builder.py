@@ -20,8 +20,9 @@ from runner.engines.docker.writeback import writing_back
 from runner.guest.install import SETTINGS_CARRIERS
 from runner.model.errors import StackUnavailable
 from runner.model.events import Event, Stop
+from runner.model.secrets import without_secrets
 from runner.recipes.recipe import Recipe
-from runner.stacks.sources import Sources, without_secrets
+from runner.stacks.sources import Sources
 
 _WENT_CLASSIC = (
     "BuildKit could not build what Docker's classic builder could. "

@@ -9,9 +9,9 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from runner.model.errors import BadInput
 from runner.model.requirement import VARIABLE
+from runner.model.secrets import without_secrets
 from runner.stacks.requirements import conda_names, python_project
 from runner.stacks.requirements.wishes import Wishes, parse
-from runner.stacks.sources import without_secrets
 from runner.stacks.text_files import read_text, shown
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)")

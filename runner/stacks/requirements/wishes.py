@@ -12,10 +12,11 @@ from packaging.utils import canonicalize_name
 from runner.guest.install import without_login
 from runner.model.errors import BadInput
 from runner.model.requirement import is_plain_address, plain_requirement, without_variables
+from runner.model.secrets import without_secrets
 from runner.model.stack import StackRequest
 from runner.model.versions import numbers
 from runner.stacks.pip_rules import COMPANIONS
-from runner.stacks.sources import ProjectSources, without_secrets
+from runner.stacks.sources import ProjectSources
 
 _FRAMEWORKS = {"torch": re.compile(r"(py)?torch"), "mxnet": re.compile(r"mxnet(-cu.*|-mkl)?")}
 # What `pip freeze` picks up on Ubuntu, Windows and Anaconda, and no index has for Linux.

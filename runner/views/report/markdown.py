@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from runner.commands.report import Report
 from runner.model.answer import Answer, TestedStack
+from runner.model.secrets import without_secrets
 from runner.model.units import abridged
-from runner.stacks.sources import without_secrets
 from runner.views.bisect_story import component_name
 from runner.views.report import grid, summary
 from runner.views.report.summary import Quoted, Sentence
