@@ -89,8 +89,7 @@ class Refresh:
                 if release in on_pypi and ("torch", release, cuda, False) not in self.builds:
                     build = discovery.index_torch(self.web, index, cuda, release)
                     assert build
-                    shared = {"released", "torchvision", "torchaudio"}
-                    self.add(build.model_copy(update=on_pypi[release].model_dump(include=shared)))
+                    self.add(discovery.like_its_release(build, [on_pypi[release]]))
 
     def torch_on_conda_forge(self) -> None:
         for build in discovery.conda_forge_torch(self.sources):

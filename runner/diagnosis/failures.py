@@ -40,7 +40,6 @@ _AT_SHUTDOWN = re.compile(
     r"[\w.]*Connection\w*Error|BrokenPipeError|EOFError$|KeyboardInterrupt"
     r"|FileNotFoundError: \[Errno 2\] [^:]*$|OSError: (\[Errno 9\]|handle is closed)"
 )
-_HUNG = "Hung at the deadline"
 _LONGEST_NAMES = 180
 _LONG_SILENCE = 120  # seconds
 _HOST_MEMORY = re.compile(
@@ -62,7 +61,7 @@ def explain(seen: Observation, line: str | None = None) -> Failure:
     if clue.cause == "out_of_memory" and not cause_of_line(clue.line):
         advice = "The machine's own memory ran out, not the GPU's. Load less, or use fewer workers."
         return failure_of(clue.cause, clue.line, summary="out of host memory", advice=advice)
-    if clue.line == _HUNG:
+    if clue.cause == "timeout" and seen.hung:
         advice = "It had stopped working before its deadline. The log's end shows where it waits."
         return failure_of(clue.cause, clue.line, summary="hung", advice=advice)
     failure = failure_of(_refined(clue.cause, reading, seen), clue.line)
@@ -143,7 +142,7 @@ def _how_it_ended(reading: Reading, seen: Observation) -> Clue:
     if seen.oom_killed and (signal_name == "SIGKILL" or worker_killed):
         return Clue("out_of_memory", "Killed by the kernel when the host's memory ran out")
     if seen.timed_out and not ((seen.python_raised and reading.chain) or hung_on_error(seen)):
-        return Clue("timeout", _HUNG if seen.hung else "Still running at the deadline")
+        return Clue("timeout", f"{'Hung' if seen.hung else 'Still running'} at the deadline")
     if signal_name:
         line = reading.last_words or f"Killed by {signal_name}"
         return Clue("out_of_memory" if _HOST_MEMORY.search(line) else "crash", line)

@@ -2,13 +2,14 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 from packaging.version import Version
 
-from runner.model.stack import Build, StackRequest
+from runner.model.stack import Build, Framework, StackRequest
 from runner.model.versions import numbers
 
 BUILDS_FILE = Path(__file__).parent / "data" / "builds.csv"
@@ -28,6 +29,13 @@ def cudnn_releases(package: str) -> tuple[str, ...]:
     with CUDNN_FILE.open(newline="", encoding="utf-8") as file:
         rows = {row["package"]: row["versions"] for row in csv.DictReader(file)}
     return tuple(rows.get(package, "").split())
+
+
+def framework_of(package: str) -> Framework | None:
+    """The framework that a package of this normalised name is, if it is one."""
+    if package == "torch":
+        return "torch"
+    return "mxnet" if re.fullmatch(r"mxnet(-cu.*|-mkl)?", package) else None
 
 
 def wheels_like(build: Build) -> list[Build]:

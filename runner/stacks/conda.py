@@ -1,4 +1,9 @@
-"""Asking conda-forge, through rattler: for old Pythons, CUDA toolkits and its own torch builds."""
+"""Asking conda-forge, through rattler: for old Pythons, CUDA toolkits and its own torch builds.
+
+rattler is imported on first use, since that is slow, and Windows on ARM has no build of it.
+"""
+
+from __future__ import annotations
 
 import asyncio
 import os
@@ -6,26 +11,27 @@ import tempfile
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
-
-import rattler
-from rattler import RepoDataRecord
-from rattler.exceptions import GatewayError, SolverError
+from typing import TYPE_CHECKING, Final, TypeVar
 
 from runner.model.errors import StackUnavailable
 from runner.model.lock import CondaPackage
 from runner.stacks.local_faults import raise_if_local
 from runner.stacks.sources import Sources
 
+if TYPE_CHECKING:
+    from rattler import Gateway, RepoDataRecord
+
 T = TypeVar("T")
 
 _PATIENCE = 900  # seconds; a mirror without shards has hundreds of megabytes of index
-_PLATFORMS = (rattler.Platform("linux-64"), rattler.Platform("noarch"))
+_PLATFORMS: Final = ("linux-64", "noarch")
 # Fixed, so that a lock does not depend on the machine that made it. No driver is too old here.
 _VIRTUAL_PACKAGES = {"__unix": "0", "__linux": "4.18", "__glibc": "2.28", "__cuda": "99"}
 
 
 def solve(sources: Sources, specs: Sequence[str]) -> list[RepoDataRecord]:
+    import rattler.exceptions
+
     virtual = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
         for name, version in _VIRTUAL_PACKAGES.items()
@@ -37,7 +43,7 @@ def solve(sources: Sources, specs: Sequence[str]) -> list[RepoDataRecord]:
                 [channel], specs, gateway, _PLATFORMS, virtual_packages=virtual
             ),
         )
-    except SolverError as error:
+    except rattler.exceptions.SolverError as error:
         reason = " ".join(str(error).split())[:600]
         raise StackUnavailable(f"conda-forge has no {', '.join(specs)}: {reason}") from error
 
@@ -67,6 +73,11 @@ def closure(records: Iterable[RepoDataRecord], roots: Iterable[str]) -> set[str]
     return found
 
 
+def lock(sources: Sources, specs: Sequence[str]) -> list[CondaPackage]:
+    """The packages that meet `specs`, by name."""
+    return sorted(map(locked, solve(sources, specs)), key=lambda package: package.name)
+
+
 def locked(record: RepoDataRecord) -> CondaPackage:
     if record.sha256 is None:
         raise StackUnavailable(f"The conda-forge mirror gives no SHA-256 for {record.file_name}.")
@@ -91,7 +102,9 @@ def _trusting(bundle: str) -> Iterator[None]:
         os.environ.update({} if before is None else {"SSL_CERT_FILE": before})
 
 
-def _ask(sources: Sources, question: Callable[[rattler.Gateway, str], Awaitable[T]]) -> T:
+def _ask(sources: Sources, question: Callable[[Gateway, str], Awaitable[T]]) -> T:
+    import rattler.exceptions
+
     channel = sources.settings["conda_channel"] or "conda-forge"
 
     async def answer() -> T:
@@ -107,7 +120,7 @@ def _ask(sources: Sources, question: Callable[[rattler.Gateway, str], Awaitable[
     ):
         try:
             return asyncio.run(answer())
-        except (GatewayError, OSError, asyncio.TimeoutError) as error:
+        except (rattler.exceptions.GatewayError, OSError, asyncio.TimeoutError) as error:
             said = sources.redact(" ".join(str(error).split()))
             raise_if_local(said, sources.cache.parent, scratch)
             reason = said[:400] or "timed out"

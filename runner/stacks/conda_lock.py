@@ -7,6 +7,7 @@ from runner.model.errors import StackUnavailable
 from runner.model.lock import CondaPackage, LayerName
 from runner.model.stack import Stack
 from runner.model.versions import numbers
+from runner.stacks import conda
 from runner.stacks.pip_rules import COMPANIONS, by_name
 from runner.stacks.sources import Sources
 
@@ -52,8 +53,6 @@ def specs_of(stack: Stack) -> list[str]:
 
 
 def solve(sources: Sources, stack: Stack) -> CondaPart:
-    from runner.stacks import conda
-
     records = sorted(conda.solve(sources, specs_of(stack)), key=lambda r: r.name.normalized)
     for_python = conda.closure(records, ["python", "pip"]) - {"setuptools"}
     part = CondaPart({"python": [], "cuda": [], "framework": []})
@@ -78,8 +77,6 @@ def _layer_of(name: str, for_python: set[str], stack: Stack) -> LayerName:
 
 def driver_stub(sources: Sources) -> CondaPackage:
     """Taken without what it depends on, which is another CUDA's toolkit."""
-    from runner.stacks import conda
-
     found = conda.search(sources, _DRIVER_STUB)
     if not found:
         raise StackUnavailable(f"The conda-forge mirror has no {_DRIVER_STUB}. Use a whole one.")

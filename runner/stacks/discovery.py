@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from runner.model.stack import Build, BuildSource
 from runner.model.versions import is_within, numbers, truncate
-from runner.stacks import catalogue, uv
+from runner.stacks import catalogue, conda, uv
 from runner.stacks.sources import Sources
 from runner.stacks.torch_index import PYTHONS, TorchIndex, installs_on
 from runner.stacks.web import Web, Wheel, open_web
@@ -67,8 +67,6 @@ def _build_of(
 
 
 def conda_forge_torch(sources: Sources) -> list[Build]:
-    from runner.stacks import conda
-
     groups = defaultdict(list)
     for record in conda.search(sources, "pytorch"):
         if match := re.match(r"cuda(\d+)(\d)\D*py3(\d+)", record.build):
@@ -110,12 +108,13 @@ class UnlistedTorch:
         cudas = [cuda] if "." in cuda else [each for each in known if is_within(each, cuda)]
         with open_web(self._sources) as web:
             found = [index_torch(web, self._index, each, series) for each in cudas]
-        return [_like_its_release(build, releases) for build in found if build]
+        return [like_its_release(build, releases) for build in found if build]
 
 
-def _like_its_release(build: Build, releases: Sequence[Build]) -> Build:
-    twin = next((each for each in releases if each.version == build.version), None)
-    shared = twin.model_dump(include={"released", "torchvision", "torchaudio"}) if twin else {}
+def like_its_release(build: Build, releases: Sequence[Build]) -> Build:
+    """With what does not depend on CUDA taken from another build of the same release."""
+    other = next((each for each in releases if each.version == build.version), None)
+    shared = other.model_dump(include={"released", "torchvision", "torchaudio"}) if other else {}
     return build.model_copy(update=shared)
 
 

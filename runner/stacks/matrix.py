@@ -148,14 +148,10 @@ def _requests(entry: StackEntry, folder: Path) -> Iterator[StackRequest]:
         version, own_cuda = _split_release(release)
         if own_cuda and not all(is_within(own_cuda[0], cuda) for cuda in entry.cuda):
             raise BadInput(f"{release} names CUDA {own_cuda[0]}, and `cuda` another. Keep one.")
-        axes = (own_cuda or entry.cuda, entry.cudnn, entry.python)
-        for cuda, cudnn, python in product(*map(_or_unset, axes)):
+        axes: tuple[Sequence[str | None], ...] = (own_cuda or entry.cuda, entry.cudnn, entry.python)
+        for cuda, cudnn, python in product(*(axis or [None] for axis in axes)):
             chosen = {"version": version, "cuda": cuda, "cudnn": cudnn, "python": python}
             yield shared.model_copy(update={"framework": framework, **chosen})
-
-
-def _or_unset(axis: Sequence[str]) -> Sequence[str | None]:
-    return axis or [None]
 
 
 def _is_excluded(stack: Stack | StackRequest, rules: Sequence[ExcludeEntry], emit: Emit) -> bool:

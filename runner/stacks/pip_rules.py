@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from runner.model.stack import Build, Stack
 from runner.model.versions import numbers
+from runner.stacks.catalogue import framework_of
 from runner.stacks.pip_lock import Given, PipProblem
 
 COMPANIONS = ("torchvision", "torchaudio")
@@ -82,7 +83,7 @@ def problems_for_image(
 ) -> Iterator[PipProblem]:
     """First keep all that the image has and `pip` allows; then only its framework and CUDA."""
     wanted = by_name(stack.request.pip)
-    fixed = {name: package for name, package in installed.items() if _is_framework(name)}
+    fixed = {n: p for n, p in installed.items() if framework_of(n) or CUDA_WHEEL.fullmatch(n)}
     kept = fixed | {
         name: package
         for name, package in installed.items()
@@ -92,10 +93,6 @@ def problems_for_image(
     yield _problem(stack, python, asked, as_of(stack, build), kept)
     freer = _problem(stack, python, asked, as_of(stack, build), fixed)
     yield _limited(freer, _known_limits(build) if build else [])
-
-
-def _is_framework(name: str) -> bool:
-    return bool(re.fullmatch(r"torch|mxnet(-cu.*|-mkl)?", name) or CUDA_WHEEL.fullmatch(name))
 
 
 def _companion_pins(stack: Stack, build: Build, given: Mapping[str, Given]) -> list[str]:

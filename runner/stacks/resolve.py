@@ -258,10 +258,7 @@ def _other_packages(pip: Iterable[str], build: Build) -> tuple[str, ...]:
     others = set()
     for text in pip:
         requirement = Requirement(text)
-        name = canonicalize_name(requirement.name)
-        if not re.fullmatch(
-            r"torch" if build.framework == "torch" else r"mxnet(-cu.*|-mkl)?", name
-        ):
+        if catalogue.framework_of(canonicalize_name(requirement.name)) != build.framework:
             others.add(text)
         elif build.version not in requirement.specifier:
             raise BadInput(

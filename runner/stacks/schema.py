@@ -7,6 +7,7 @@ import json
 import shlex
 from collections.abc import Callable
 from datetime import date
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
@@ -155,7 +156,7 @@ class Entry(BaseModel):
         if not isinstance(data, dict):
             raise ValueError(
                 "Expected `key: value` here, with a space after the colon and keys such as "
-                f"{cls._examples()}."
+                f"{' or '.join(list(cls.model_fields)[:2])}."
             )
         spellings: dict[str, str] = {}
         for key in data:
@@ -166,10 +167,6 @@ class Entry(BaseModel):
     @classmethod
     def _to_be_read(cls, data: dict[str, object]) -> dict[str, object]:
         return data
-
-    @classmethod
-    def _examples(cls) -> str:
-        return " or ".join(list(cls.model_fields)[:2])
 
 
 class Axes(Entry):
@@ -426,6 +423,6 @@ def _unknown_key(kind: type[Entry], place: Place) -> str:
         cure = f"It belongs in an entry under `{homes[0]}`."
     else:
         cure = suggest(key, holder.model_fields)
-        is_far = holder is MatrixFile and not cure.endswith("?")
-        cure += " A key that only holds anchors starts with x-." * is_far
+        if holder is MatrixFile and not get_close_matches(key, holder.model_fields):
+            cure += " A key that only holds anchors starts with x-."
     return f"Unknown key `{key[:80]}`. {cure}"

@@ -14,6 +14,7 @@ from runner.model.base import digest
 from runner.model.errors import StackUnavailable
 from runner.model.files import write_atomically
 from runner.model.lock import CondaPackage, Layer, PipPackage
+from runner.stacks import conda
 from runner.stacks.local_faults import raise_if_local
 from runner.stacks.sources import Sources
 
@@ -23,12 +24,10 @@ _COMPILERS = ("gxx 11.*", "make", "libxcrypt")
 
 def build_tools(sources: Sources, packages: Sequence[PipPackage]) -> tuple[CondaPackage, ...]:
     """For a machine or a base image that has none of its own."""
-    from runner.stacks import conda
-
     if not any(package.is_source for package in packages):
         return ()
     specs = [*_COMPILERS, *["git"] * any(package.is_from_git for package in packages)]
-    return tuple(sorted(map(conda.locked, conda.solve(sources, specs)), key=lambda p: p.name))
+    return tuple(conda.lock(sources, specs))
 
 
 def python_for_metadata(sources: Sources, packages: Sequence[CondaPackage]) -> str:

@@ -9,6 +9,7 @@ from runner.model.errors import StackUnavailable
 from runner.model.lock import Layer
 from runner.model.stack import Stack
 from runner.model.versions import numbers
+from runner.stacks import conda
 from runner.stacks.conda_lock import driver_stub
 from runner.stacks.sources import Sources
 
@@ -30,16 +31,12 @@ def needs_compiler(stack: Stack) -> bool:
 
 
 def compiler_layer(sources: Sources) -> Layer:
-    from runner.stacks import conda
-
     # Triton links against libcuda.so, which a container may have only as libcuda.so.1.
-    packages = [*map(conda.locked, conda.solve(sources, _COMPILER)), driver_stub(sources)]
+    packages = [*conda.lock(sources, _COMPILER), driver_stub(sources)]
     return Layer(name="compiler", toolchain=tuple(sorted(packages, key=lambda p: p.name)))
 
 
 def nvcc_layer(sources: Sources, stack: Stack) -> Layer:
-    from runner.stacks import conda
-
     offered = {numbers(str(record.version))[:2] for record in conda.search(sources, _NVCC)}
     if numbers(stack.cuda or "")[:2] not in offered:
         others = ", ".join(f"{major}.{minor}" for major, minor in sorted(offered)) or "none"
@@ -48,7 +45,5 @@ def nvcc_layer(sources: Sources, stack: Stack) -> Layer:
             "`cuda` among those, or use an `image` that has nvcc, such as PyTorch's -devel images."
         )
     specs = [f"{_NVCC} {stack.cuda}.*", f"cuda-version {stack.cuda}.*", *_HEADERS.split()]
-    packages = sorted(map(conda.locked, conda.solve(sources, specs)), key=lambda p: p.name)
-    return Layer(
-        name="nvcc", toolchain=tuple(p for p in packages if not _LIBRARY.fullmatch(p.name))
-    )
+    packages = (p for p in conda.lock(sources, specs) if not _LIBRARY.fullmatch(p.name))
+    return Layer(name="nvcc", toolchain=tuple(packages))

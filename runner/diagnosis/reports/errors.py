@@ -66,14 +66,10 @@ def _errors(lines: Sequence[Line]) -> Iterator[ReportedError]:
         if not _CLUE.search(line.text) or _NO_NEWS.search(line.text):
             continue
         text, cause = _unwrapped(texts[index], texts[index + 1])
-        if cause is None:
-            cause = (
-                "crash"
-                if _CRASH.search(text)
-                else "python_error"
-                if _EXCEPTION.match(text)
-                else None
-            )
+        if cause is None and _CRASH.search(text):
+            cause = "crash"
+        elif cause is None and _EXCEPTION.match(text):
+            cause = "python_error"
         if cause:
             may_go_on = cause in ("arch_unsupported", "library_mismatch", "unknown")
             is_warning = may_go_on and bool(_WARNING.search(text)) and not _EXCEPTION.match(text)

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import get_args
 from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
@@ -13,12 +14,12 @@ from runner.guest.install import without_login
 from runner.model.errors import BadInput
 from runner.model.requirement import is_plain_address, plain_requirement, without_variables
 from runner.model.secrets import without_secrets
-from runner.model.stack import StackRequest
+from runner.model.stack import Framework, StackRequest
 from runner.model.versions import numbers
-from runner.stacks.pip_rules import COMPANIONS
+from runner.stacks.catalogue import framework_of
+from runner.stacks.pip_rules import COMPANIONS, by_name
 from runner.stacks.sources import ProjectSources
 
-_FRAMEWORKS = {"torch": re.compile(r"(py)?torch"), "mxnet": re.compile(r"mxnet(-cu.*|-mkl)?")}
 # What `pip freeze` picks up on Ubuntu, Windows and Anaconda, and no index has for Linux.
 _NOT_INSTALLABLE = re.compile(
     r"pkg-resources|(pypi|py)win32|pywinpty|wincertstore|win-inet-pton|appnope|pip"
@@ -41,6 +42,10 @@ class Wish:
     name: str | None
     """None for an address that does not say which package it holds."""
     is_link: bool = False
+
+    @property
+    def framework(self) -> Framework | None:
+        return "torch" if self.name == "pytorch" else framework_of(self.name or "")
 
 
 @dataclass
@@ -109,7 +114,7 @@ class Wishes:
 
     def pin_of(self, framework: str) -> str | None:
         """The oldest release that the files allow, as in 1.1.0 or 1.7.1+cu110."""
-        wishes = (w for w in self.packages + self.constraints if _is(framework, w.name))
+        wishes = (w for w in self.packages + self.constraints if w.framework == framework)
         for wish in sorted(wishes, key=lambda wish: not _is_for_linux(wish)):
             found = re.search(
                 r"(?:[=~>]=|torch-)(\d+(?:\.\d+){0,2})(?:\.post\d+)?(?:(?:\+|%2B)(cu\d+))?",
@@ -121,19 +126,18 @@ class Wishes:
 
     def overridden(self, framework: str | None) -> list[Wish]:
         """The lines that the stack's own build takes the place of. An image's may be either."""
-        frameworks = [framework] if framework else list(_FRAMEWORKS)
+        frameworks = [framework] if framework else get_args(Framework)
 
         def is_the_stacks(wish: Wish) -> bool:
             is_torchs = _COMES_WITH_TORCH.fullmatch(wish.name or "") or _TIED_TEXT.match(wish.text)
-            is_own = any(_is(each, wish.name) for each in frameworks)
-            return is_own or bool(is_torchs and "torch" in frameworks)
+            return wish.framework in frameworks or bool(is_torchs and "torch" in frameworks)
 
         return list(filter(is_the_stacks, self.packages + self.constraints))
 
     def added_to(self, request: StackRequest) -> StackRequest:
         """The stack's own `pip` wins where both name a package."""
         overridden = set(self.overridden(request.framework))
-        own = {canonicalize_name(Requirement(text).name) for text in request.pip}
+        own = set(by_name(request.pip))
         kept = [w for w in self.packages if w not in overridden and w.name not in own]
         limits = [w for w in self.constraints if w not in overridden and w.name not in own]
         companions = {str(w.name) for w in self.packages if w in overridden} & _UNPINNED - own
@@ -171,10 +175,6 @@ def _is_for_linux(wish: Wish) -> bool:
     with suppress(ValueError):
         return marker is None or marker.evaluate(linux)
     return False
-
-
-def _is(framework: str, name: str | None) -> bool:
-    return bool(_FRAMEWORKS[framework].fullmatch(name or ""))
 
 
 def parse(text: str, origin: str) -> Requirement:
