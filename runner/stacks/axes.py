@@ -1,4 +1,7 @@
-"""The stacks to bisect: one thing varies, and all else is held still where it can be."""
+"""The stacks to bisect: one thing varies, and all else is held still where it can be.
+
+To add an axis, write a function that gives a request for each of its values, and name it in `AXES`.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -24,18 +27,16 @@ from runner.stacks.resolve import (
 )
 from runner.stacks.sources import Sources
 
-_FIELDS = {
-    "torch": "version",
-    "mxnet": "version",
-    "cuda": "cuda",
-    "cudnn": "cudnn",
-    "python": "python",
-}
+Requests = dict[str, StackRequest]
+"""By the value of what varies, oldest first."""
 
 
 @dataclass(frozen=True)
 class Span:
-    """From the first `old`.x to the last `new`.x, of a field of the stack or of a package."""
+    """The range to search: from the first `old`.x to the last `new`.x.
+
+    `name` is a key of `AXES`, or with `is_package` the name of a package.
+    """
 
     name: str
     old: str
@@ -55,6 +56,8 @@ class Span:
 
 @dataclass(frozen=True)
 class Axis:
+    """Two or more stacks, oldest first, each with its value of the thing called `name`."""
+
     name: str
     values: Sequence[str]
     stacks: Sequence[Stack]
@@ -66,6 +69,8 @@ class Axis:
 
 @dataclass(frozen=True)
 class AxisMaker:
+    """Turns a request and a range into stacks that exist. It builds and runs nothing."""
+
     resolver: Resolver
     sources: Sources
     can_start: Callable[[Build], bool]
@@ -73,12 +78,7 @@ class AxisMaker:
     emit: Emit
 
     def make(self, base: StackRequest, span: Span) -> Axis:
-        if span.is_package:
-            requests = self._of_package(base, span)
-        elif _FIELDS[span.name] == "version":
-            requests = self._of_releases(base, span)
-        else:
-            requests = self._of_field(base, span)
+        requests = AXES["package" if span.is_package else span.name](self, base, span)
         stacks, skipped = {}, []
         for value, request in requests.items():
             try:
@@ -101,7 +101,7 @@ class AxisMaker:
         newest = max((build.version for build in family), key=Version)
         stacks = []
         for release in _without_posts(Span("", first, last or newest), {b.version for b in family}):
-            build = self._build_for(base, [b for b in family if b.version == release])
+            build = self.build_of(base, release)
             with suppress(NeverBuilt):
                 held = {"version": release, "cuda": build.cuda if build else base.cuda}
                 stacks.append(self.resolver.resolve(base.model_copy(update=held)))
@@ -116,121 +116,128 @@ class AxisMaker:
             raise NeverBuilt(f"{stack.build} cannot start on this GPU.")
         return stack
 
-    def _of_releases(self, base: StackRequest, span: Span) -> dict[str, StackRequest]:
-        family = catalogue.family_of(base)
-        known = {build.version for build in family}
-        newest = max(map(numbers, known), default=())
-        if base.framework == "torch" and max(numbers(span.old), numbers(span.new)) > newest:
-            with suppress(BadInput, HostProblem):
-                offered = published(
-                    self.sources, "torch", base.python or PREFERRED_PYTHONS["torch"][-1]
-                )
-                known |= {v for v in offered if numbers(v) > newest and "+" not in v}
-        releases = _without_posts(span, known)
-        builds = {r: self._build_for(base, [b for b in family if b.version == r]) for r in releases}
-        python = _common_python([build for build in builds.values() if build], base)
-        last = builds[releases[-1]] if releases else None
-        as_of = base.as_of or pip_rules.usual_as_of(last)
-        return {
-            release: base.model_copy(
-                update={
-                    "version": release,
-                    "cuda": build.cuda if build else base.cuda,
-                    "python": python if build and _suits(python, build) else base.python,
-                    "as_of": None if as_of == pip_rules.usual_as_of(build) else as_of,
-                }
-            )
-            for release, build in builds.items()
-        }
-
-    def _build_for(self, base: StackRequest, builds: Sequence[Build]) -> Build | None:
+    def build_of(self, base: StackRequest, release: str | None) -> Build | None:
         """The one that pip gives, since that is what people run, unless it cannot start here."""
-        fitting = [b for b in builds if not base.cuda or is_within(b.cuda or "", base.cuda)]
+        builds = (b for b in catalogue.family_of(base) if b.version == release)
         return max(
-            fitting,
+            (b for b in builds if not base.cuda or is_within(b.cuda or "", base.cuda)),
             key=lambda b: (self.can_start(b), b.source == "pypi", numbers(b.cuda or "")),
             default=None,
         )
 
-    def _of_field(self, base: StackRequest, span: Span) -> dict[str, StackRequest]:
-        if base.image or base.env:
-            raise BadInput(f"An existing stack has its own {span.name}. Give --torch instead.")
-        if span.name == "cuda":
-            return self._of_cudas(base, span)
-        stack = self._held(base)
-        assert stack.build
-        if span.name == "python":
-            values: Iterable[str] = stack.build.pythons
-        elif stack.build.cudnn_package:
-            releases = catalogue.cudnn_releases(stack.build.cudnn_package)
-            values = [truncate(release, 3) for release in releases]
-        else:
-            raise BadInput(
-                f"{stack.build} has its cuDNN built in, so that cannot vary. "
-                "Use torch 1.13 or later, where it is a package."
-            )
-        return {
-            value: stack.request.model_copy(update={span.name: value})
-            for value in span.pick(values)
-        }
-
-    def _of_cudas(self, base: StackRequest, span: Span) -> dict[str, StackRequest]:
-        def in_span(request: StackRequest) -> list[Build]:
-            own = [
-                b
-                for b in catalogue.family_of(request)
-                if is_within(b.version, request.version or "")
-            ]
-            inside = [b for b in own if span.pick([b.cuda or "0"])]
-            counts = Counter(build.version for build in inside)
-            release = max(
-                counts, key=lambda v: (counts[v] > 1, v == base.version, Version(v)), default=None
-            )
-            return [build for build in inside if build.version == release]
-
-        if base.version == "auto":
-            base = base.model_copy(update={"version": self.resolver.resolve(base).version})
-        on_conda = base.model_copy(update={"source": "conda-forge"})
-        if len(in_span(base)) < 2 <= len(in_span(on_conda)):
-            self.emit(
-                Event("notice", "No two wheels have those CUDAs, so conda-forge's builds are used.")
-            )
-            base = on_conda
-        builds = sorted(in_span(base), key=lambda build: numbers(build.cuda or ""))
-        python = _common_python(builds, base)
-        return {
-            build.cuda or "": base.model_copy(
-                update={
-                    "version": build.version,
-                    "cuda": build.cuda,
-                    "python": python if _suits(python, build) else base.python,
-                }
-            )
-            for build in builds
-        }
-
-    def _of_package(self, base: StackRequest, span: Span) -> dict[str, StackRequest]:
-        if base.env:
-            raise BadInput("An `env` stack is used as it is. Give --torch or --image instead.")
-        stack = self._held(base)
-        name = canonicalize_name(span.name)
-        others = [text for text in base.pip if canonicalize_name(Requirement(text).name) != name]
-        return {
-            version: stack.request.model_copy(update={"pip": (*others, f"{name}=={version}")})
-            for version in span.pick(published(self.sources, name, stack.python))
-        }
-
-    def _held(self, base: StackRequest) -> Stack:
+    def held_still(self, base: StackRequest) -> Stack:
         """With its release and CUDA settled, so that they cannot follow what varies."""
         stack = self.resolver.resolve(base)
         if stack.problem:
             raise HostProblem(stack.problem)
         if stack.build is None:
             return stack
-        same_release = [b for b in catalogue.family_of(base) if b.version == stack.version]
-        build = None if base.version == "auto" else self._build_for(base, same_release)
+        build = None if base.version == "auto" else self.build_of(base, stack.version)
         held = {"version": stack.version, "cuda": build.cuda if build else stack.cuda}
         return self.resolver.resolve(base.model_copy(update=held))
+
+
+def _releases(maker: AxisMaker, base: StackRequest, span: Span) -> Requests:
+    known = {build.version for build in catalogue.family_of(base)}
+    newest = max(map(numbers, known), default=())
+    if base.framework == "torch" and max(numbers(span.old), numbers(span.new)) > newest:
+        with suppress(BadInput, HostProblem):
+            offered = published(
+                maker.sources, "torch", base.python or PREFERRED_PYTHONS["torch"][-1]
+            )
+            known |= {v for v in offered if numbers(v) > newest and "+" not in v}
+    releases = _without_posts(span, known)
+    builds = {release: maker.build_of(base, release) for release in releases}
+    python = _common_python([build for build in builds.values() if build], base)
+    as_of = base.as_of or pip_rules.usual_as_of(builds[releases[-1]] if releases else None)
+    return {
+        release: base.model_copy(
+            update={
+                "version": release,
+                "cuda": build.cuda if build else base.cuda,
+                "python": python if build and _suits(python, build) else base.python,
+                "as_of": None if as_of == pip_rules.usual_as_of(build) else as_of,
+            }
+        )
+        for release, build in builds.items()
+    }
+
+
+def _cudas(maker: AxisMaker, base: StackRequest, span: Span) -> Requests:
+    def in_span(request: StackRequest) -> list[Build]:
+        own = (b for b in catalogue.family_of(request) if is_within(b.version, base.version or ""))
+        inside = [b for b in own if span.pick([b.cuda or "0"])]
+        counts = Counter(build.version for build in inside)
+        release = max(
+            counts, key=lambda v: (counts[v] > 1, v == base.version, Version(v)), default=None
+        )
+        return [build for build in inside if build.version == release]
+
+    _refuse_existing(base, span)
+    if base.version == "auto":
+        base = base.model_copy(update={"version": maker.resolver.resolve(base).version})
+    on_conda = base.model_copy(update={"source": "conda-forge"})
+    if len(in_span(base)) < 2 <= len(in_span(on_conda)):
+        notice = "No two wheels have those CUDAs, so conda-forge's builds are used."
+        maker.emit(Event("notice", notice))
+        base = on_conda
+    builds = sorted(in_span(base), key=lambda build: numbers(build.cuda or ""))
+    python = _common_python(builds, base)
+    return {
+        build.cuda or "": base.model_copy(
+            update={
+                "version": build.version,
+                "cuda": build.cuda,
+                "python": python if _suits(python, build) else base.python,
+            }
+        )
+        for build in builds
+    }
+
+
+def _cudnns(maker: AxisMaker, base: StackRequest, span: Span) -> Requests:
+    _refuse_existing(base, span)
+    stack = maker.held_still(base)
+    if not (stack.build and stack.build.cudnn_package):
+        raise BadInput(
+            f"{stack.build} has its cuDNN built in, so that cannot vary. "
+            "Use torch 1.13 or later, where it is a package."
+        )
+    known = (truncate(each, 3) for each in catalogue.cudnn_releases(stack.build.cudnn_package))
+    return {cudnn: stack.request.model_copy(update={"cudnn": cudnn}) for cudnn in span.pick(known)}
+
+
+def _pythons(maker: AxisMaker, base: StackRequest, span: Span) -> Requests:
+    _refuse_existing(base, span)
+    stack = maker.held_still(base)
+    pythons = span.pick(stack.build.pythons if stack.build else ())
+    return {python: stack.request.model_copy(update={"python": python}) for python in pythons}
+
+
+def _package_versions(maker: AxisMaker, base: StackRequest, span: Span) -> Requests:
+    if base.env:
+        raise BadInput("An `env` stack is used as it is. Give --torch or --image instead.")
+    stack, name = maker.held_still(base), canonicalize_name(span.name)
+    others = [text for text in base.pip if canonicalize_name(Requirement(text).name) != name]
+    return {
+        version: stack.request.model_copy(update={"pip": (*others, f"{name}=={version}")})
+        for version in span.pick(published(maker.sources, name, stack.python))
+    }
+
+
+AXES: dict[str, Callable[[AxisMaker, StackRequest, Span], Requests]] = {
+    "torch": _releases,
+    "mxnet": _releases,
+    "cuda": _cudas,
+    "cudnn": _cudnns,
+    "python": _pythons,
+    "package": _package_versions,
+}
+
+
+def _refuse_existing(base: StackRequest, span: Span) -> None:
+    if base.image or base.env:
+        raise BadInput(f"An existing stack has its own {span.name}. Give --torch instead.")
 
 
 def _without_posts(span: Span, known: set[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Which stacks a bisect goes over."""
 
+from datetime import date
 from functools import partial
 
 import pytest
@@ -8,7 +9,7 @@ from runner.diagnosis.compatibility import can_start, suits
 from runner.diagnosis.gpu_names import card_named
 from runner.model.stack import StackRequest
 from runner.stacks import pip_rules
-from runner.stacks.axes import AxisMaker, Span
+from runner.stacks.axes import AXES, AxisMaker, Span
 from runner.stacks.resolve import Resolver
 from runner.stacks.sources import Sources
 
@@ -60,6 +61,18 @@ def test_other_axes(axis):
         == ["9.1.0", "9.1.1", "9.2.0", "9.2.1", "9.3.0"]
     )
     assert axis("python", "3.8", "3.12", version="1.13").values == ["3.8", "3.9", "3.10", "3.11"]
+
+
+def test_new_axis_is_a_function_and_a_line_in_the_table(axis, monkeypatch):
+    def days(maker, base, span):
+        held = maker.held_still(base).request
+        ends = (span.old, span.new)
+        return {day: held.model_copy(update={"as_of": date.fromisoformat(day)}) for day in ends}
+
+    monkeypatch.setitem(AXES, "as_of", days)
+    found = axis("as_of", "2020-08-01", "2021-08-01", version="1.6")
+    assert [str(stack.request.as_of) for stack in found.stacks] == found.values
+    assert len({stack.id for stack in found.stacks}) == 2
 
 
 @pytest.mark.parametrize(
