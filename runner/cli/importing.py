@@ -7,11 +7,11 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
+from runner.bug_reports.decoding import MAX_BYTES
+from runner.bug_reports.findings import card_in_question
 from runner.cli.parser import program
 from runner.commands.triage import Triage
 from runner.diagnosis.gpu_names import recognise
-from runner.diagnosis.reports.decoding import MAX_BYTES
-from runner.diagnosis.reports.findings import card_in_question
 from runner.model.errors import BadInput
 from runner.model.files import check_replaceable, write_atomically
 from runner.model.secrets import Masker

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from runner.diagnosis.reports.builds import candidates, cards_of
-from runner.diagnosis.reports.findings import Finding, cause_of, findings_for, subject_of
-from runner.diagnosis.reports.reading import read_report
-from runner.diagnosis.reports.workloads import nearest_workload
+from runner.bug_reports.builds import candidates, cards_of
+from runner.bug_reports.findings import Finding, cause_of, findings_for, subject_of
+from runner.bug_reports.reading import read_report
+from runner.bug_reports.workloads import nearest_workload
+from runner.model.bug_report import Report, ReportedStack
 from runner.model.failure import Cause
 from runner.model.gpu import Card
-from runner.model.report import Report, ReportedStack
 from runner.model.stack import Build
 from runner.model.versions import truncate
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from runner.commands.triage import Entry, Triage
 from runner.diagnosis.gpu_names import recognise
-from runner.model.report import ReportedStack
+from runner.model.bug_report import ReportedStack
 
 _WIDTH = 100
 _MOST_POSTERS = 6

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
+from runner.bug_reports.findings import Finding
 from runner.commands.triage import Triage
-from runner.diagnosis.reports.findings import Finding
-from runner.model.report import FIELDS, OTHER_FIELDS, Line, ReportedStack, Said
+from runner.model.bug_report import FIELDS, OTHER_FIELDS, Line, ReportedStack, Said
 from runner.views.console import indented, printable, show_command
 from runner.views.documents import Json
 

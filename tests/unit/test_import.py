@@ -7,10 +7,10 @@ import shlex
 
 import pytest
 
+from runner.bug_reports.decoding import MAX_BYTES, decode
+from runner.bug_reports.posts import MAX_CHARACTERS
 from runner.commands.triage import triage
-from runner.diagnosis.reports.decoding import MAX_BYTES, decode
-from runner.diagnosis.reports.posts import MAX_CHARACTERS
-from runner.model.report import FIELDS
+from runner.model.bug_report import FIELDS
 from tests.support.cli import ROOT
 
 THREAD = (ROOT / "tests/support/reports/thread.txt").read_text()

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runner.bug_reports.reading import read_report
 from runner.commands.triage import triage
-from runner.diagnosis.reports.reading import read_report
 from runner.model.errors import BadInput
 
 

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from runner.diagnosis.reports.assembly import Testimony, stacks_of
-from runner.diagnosis.reports.clauses import Clause, clauses_in
-from runner.diagnosis.reports.decoding import decode
-from runner.diagnosis.reports.errors import error_in
-from runner.diagnosis.reports.forms import Rank
-from runner.diagnosis.reports.mentions import Mention, mentions_in
-from runner.diagnosis.reports.posts import Post, posts_in
-from runner.model.report import Claim, Report, ReportedError, Said
+from runner.bug_reports.assembly import Testimony, stacks_of
+from runner.bug_reports.clauses import Clause, clauses_in
+from runner.bug_reports.decoding import decode
+from runner.bug_reports.errors import error_in
+from runner.bug_reports.forms import Rank
+from runner.bug_reports.mentions import Mention, mentions_in
+from runner.bug_reports.posts import Post, posts_in
+from runner.model.bug_report import Claim, Report, ReportedError, Said
 
 _IN_SPITE_OF_IT = re.compile(
     r"(?i)warning|ignore|harmless|false alarm|nothing|still|anyway|though|despite|actually"

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from runner.bug_reports.forms import Rank
+from runner.bug_reports.mentions import Mention
 from runner.diagnosis.gpu_names import recognise
-from runner.diagnosis.reports.forms import Rank
-from runner.diagnosis.reports.mentions import Mention
-from runner.model.report import (
+from runner.model.bug_report import (
     FIELDS,
     OTHER_FIELDS,
     Claim,

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from runner.bug_reports.forms import Rank
 from runner.diagnosis.gpu_names import is_listed, recognise
-from runner.diagnosis.reports.forms import Rank
 
 _FLAGS = re.IGNORECASE | re.ASCII
 _BRAND = r"(?:nvidia|g[a-z]?force|te[sl]{2}a|quadro|jetson(?: agx)?|grid|dgx)(?:\((?:r|tm)\))?[ -]?"

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from runner.bug_reports.builds import Candidate, candidates, cards_of, contents_of
+from runner.bug_reports.workloads import RECURRENT, line_with
 from runner.diagnosis.causes import WORDS
 from runner.diagnosis.compatibility import accounts_for, nearest_that_runs, predict
 from runner.diagnosis.hindsight import NEARLY_FULL, SHORT_OF_MEMORY
-from runner.diagnosis.reports.builds import Candidate, candidates, cards_of, contents_of
-from runner.diagnosis.reports.workloads import RECURRENT, line_with
 from runner.diagnosis.toolkits import toolkits
+from runner.model.bug_report import Line, Report, ReportedStack
 from runner.model.failure import Cause
 from runner.model.gpu import Card
 from runner.model.prediction import Contents, Prediction
-from runner.model.report import Line, Report, ReportedStack
 from runner.model.stack import Build
 from runner.model.versions import numbers, truncate
 from runner.stacks.catalogue import wheels_like

@@ -6,8 +6,8 @@ from functools import lru_cache
 from itertools import chain
 
 from runner.diagnosis.causes import cause_of_line
+from runner.model.bug_report import Line, ReportedError
 from runner.model.failure import Cause
-from runner.model.report import Line, ReportedError
 
 _EXCEPTION = re.compile(r"(?<![\w.])(?:\w{1,40}\.){0,6}[A-Z]\w{0,40}(?:Error|Exception) ?: ?\S")
 _FROM_A_PROGRAM = re.compile(

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from runner.bug_reports.cleaning import lines_of
 from runner.diagnosis.causes import cause_of_line
-from runner.diagnosis.reports.cleaning import lines_of
+from runner.model.bug_report import Line
 from runner.model.errors import BadInput
-from runner.model.report import Line
 
 MAX_CHARACTERS = 2_000_000
 _NAME = r"[\w.-]{1,39}(?:\[bot\])?"

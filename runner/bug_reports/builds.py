@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 from runner.diagnosis.gpu_names import recognise
+from runner.model.bug_report import ReportedStack
 from runner.model.gpu import Card
 from runner.model.prediction import Contents
-from runner.model.report import ReportedStack
 from runner.model.stack import Build
 from runner.model.versions import is_within, numbers, truncate
 from runner.stacks import catalogue

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from runner.diagnosis.reports.layout import labelled
-from runner.model.report import Claim, Line
+from runner.bug_reports.layout import labelled
+from runner.model.bug_report import Claim, Line
 
 
 def _words(pattern: str) -> re.Pattern[str]:

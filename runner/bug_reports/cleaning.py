@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from runner.model.report import Line
+from runner.model.bug_report import Line
 
 _LONGEST = 2000  # a longer line is read in pieces, which keeps every pattern's time linear
 _PIECE = re.compile(rf"(?s).{{1,{_LONGEST}}}(?=\s|$)|.{{1,{_LONGEST}}}")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from runner.guest.workloads.parameters import BUILTINS
-from runner.model.report import Line, ReportedStack
+from runner.model.bug_report import Line, ReportedStack
 
 RECURRENT = re.compile(r"(?i)lstm|(?<![a-z])(?:gru|rnn)s?(?![a-z])")
 # Of those for recurrent models, the first that fits is the nearest.

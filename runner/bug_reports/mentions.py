@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from runner.diagnosis.reports.clauses import Clause
-from runner.diagnosis.reports.forms import FORMS, FORMS_IN_PATHS, Form, Rank
-from runner.diagnosis.reports.gpu_mentions import gpus_in
-from runner.diagnosis.reports.values import READERS, is_release
-from runner.model.report import Claim, Said
+from runner.bug_reports.clauses import Clause
+from runner.bug_reports.forms import FORMS, FORMS_IN_PATHS, Form, Rank
+from runner.bug_reports.gpu_mentions import gpus_in
+from runner.bug_reports.values import READERS, is_release
+from runner.model.bug_report import Claim, Said
 from runner.model.versions import is_within
 from runner.stacks import catalogue
 

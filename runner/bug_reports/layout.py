@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from runner.model.report import Line
+from runner.model.bug_report import Line
 
 # MXNet's diagnose.py, Lightning's details, `pip show`, and Ultralytics' checks.
 _SECTION = re.compile(
