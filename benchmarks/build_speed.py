@@ -27,7 +27,7 @@ from runner.engines.docker.builder import context_of, prefers_buildkit
 from runner.engines.docker.client import Api, connect
 from runner.engines.docker.images import Images, error_in
 from runner.model.settings import Settings
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 
 EIGHT = ("1.1.0", "1.2.0", "1.3.0", "1.3.1", "1.4.0", "1.5.0", "1.5.1", "1.6.0")
 _LABEL = "cudamatrix.benchmark"

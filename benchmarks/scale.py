@@ -14,7 +14,7 @@ from benchmarks.build_speed import new_site, plain_build
 from benchmarks.measuring import Done, Target, conclude, cudamatrix
 from runner.model.answer import Answer
 from runner.model.trial import TrialResult
-from runner.stacks import catalogue
+from runner.stacks.builds import catalogue
 from runner.store.lines import Row, Stored
 from runner.store.results import open_store
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from runner.model.errors import CudamatrixError, host_problem
 from runner.model.events import Emit
 from runner.model.settings import Settings
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 
 
 @dataclass(frozen=True)

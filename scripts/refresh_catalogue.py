@@ -14,10 +14,11 @@ from runner.model.files import write_atomically
 from runner.model.settings import Settings
 from runner.model.stack import Build
 from runner.model.versions import numbers
-from runner.stacks import catalogue, discovery, uv
-from runner.stacks.sources import Sources
-from runner.stacks.torch_index import TorchIndex
-from runner.stacks.web import Web, open_web
+from runner.stacks.builds import catalogue, discovery
+from runner.stacks.indexes import uv
+from runner.stacks.indexes.sources import Sources
+from runner.stacks.indexes.torch_index import TorchIndex
+from runner.stacks.indexes.web import Web, open_web
 
 # MXNet is retired, so this list is final.
 MXNET_PACKAGES = [

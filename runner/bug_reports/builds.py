@@ -10,7 +10,7 @@ from runner.model.gpu import Card
 from runner.model.prediction import Contents
 from runner.model.stack import Build
 from runner.model.versions import is_within, numbers, truncate
-from runner.stacks import catalogue
+from runner.stacks.builds import catalogue
 
 _CONDA_BUILD = re.compile(r"conda-bld[/\\]pytorch_(1\d{9})\d{3}\b")
 _DAYS_TO_RELEASE = range(-1, 15)  # from conda's build to PyPI's upload

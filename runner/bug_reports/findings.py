@@ -17,7 +17,7 @@ from runner.model.gpu import Card
 from runner.model.prediction import Contents, Prediction
 from runner.model.stack import Build
 from runner.model.versions import numbers, truncate
-from runner.stacks.catalogue import wheels_like
+from runner.stacks.builds.catalogue import wheels_like
 
 Strength = Literal["stated", "likely", "possible"]
 _STRONGEST_FIRST = ("likely", "stated", "possible")

@@ -10,7 +10,7 @@ from runner.bug_reports.gpu_mentions import gpus_in
 from runner.bug_reports.values import READERS, is_release
 from runner.model.bug_report import Claim, Said
 from runner.model.versions import is_within
-from runner.stacks import catalogue
+from runner.stacks.builds import catalogue
 
 _FLAGS = re.IGNORECASE | re.ASCII
 _EXAMPLE = re.compile(

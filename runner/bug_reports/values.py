@@ -7,7 +7,7 @@ from functools import cache
 from runner.diagnosis.toolkits import toolkit_of
 from runner.guest.driver import cudnn_text
 from runner.model.versions import numbers, truncate
-from runner.stacks import catalogue
+from runner.stacks.builds import catalogue
 
 _LAST_MINOR = {"torch": {0: 5, 1: 14}, "mxnet": {0: 12, 1: 9, 2: 0}}
 _RELEASES_AHEAD = 12  # of the catalogue, which may be older than the report

@@ -11,7 +11,7 @@ from runner.model.lock import Lock, PipPackage
 from runner.model.secret_forms import is_secret_parameter
 from runner.recipes.folder import is_of_first_release
 from runner.recipes.recipe import LOCK_FILE, read_lock
-from runner.stacks.addresses import Addresses, address_in
+from runner.stacks.indexes.addresses import Addresses, address_in
 
 
 def restore_variables(root: Path, addresses: Addresses) -> Iterator[Path]:

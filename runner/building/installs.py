@@ -9,7 +9,7 @@ from runner.engines.base import BuildLog, Engine, Installed
 from runner.model.events import Event, Progress
 from runner.model.units import format_duration
 from runner.recipes.recipe import Recipe
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 
 RESERVE = 500_000_000  # never fill a disk to the last byte
 _POLL = 0.05

@@ -15,9 +15,9 @@ from runner.model.lock import Layer, Lock
 from runner.model.stack import Stack
 from runner.recipes.folder import refuse_links, remove_recipe, write_recipe
 from runner.recipes.recipe import LOCK_FILE, Recipe, read_lock
-from runner.stacks import toolchain
-from runner.stacks.conda_lock import gives_only_python
-from runner.stacks.locking import Locker, inputs_of
+from runner.stacks.locking import toolchain
+from runner.stacks.locking.conda_lock import gives_only_python
+from runner.stacks.locking.locker import Locker, inputs_of
 
 Rendered = Recipe | CudamatrixError | None
 """None for a stack that is used as it is, or whose lock must wait for its image."""

@@ -37,7 +37,7 @@ class Call:
         from runner.cli.selection import project_of, recipes_of
         from runner.context import Context
         from runner.model.settings import Settings
-        from runner.stacks.sources import Sources
+        from runner.stacks.indexes.sources import Sources
 
         settings = Settings.from_environment()
         folders = project_of(self.arguments), recipes_of(self.arguments)
@@ -58,7 +58,7 @@ class Call:
     def learn_secrets_of_matrix(self) -> None:
         """For showing stored results, which need no matrix and outlive its scripts."""
         from runner.cli.selection import DEFAULT_MATRIX
-        from runner.stacks.matrix import read_matrix
+        from runner.stacks.matrix.entries import read_matrix
 
         with suppress(CudamatrixError):
             entries = read_matrix(self.arguments.matrix or DEFAULT_MATRIX)

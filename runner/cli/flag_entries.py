@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.stacks.matrix import Entries
-from runner.stacks.schema import MatrixFile, validate
+from runner.stacks.matrix.entries import Entries
+from runner.stacks.matrix.schema import MatrixFile, validate
 
 
 def flag_of(key: object) -> str:

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from runner.model.errors import BadInput
 from runner.model.events import Emit, Event
+from runner.model.text_files import shown
 from runner.model.units import abridged
 from runner.model.workload import Workload
-from runner.stacks.matrix import Entries
-from runner.stacks.requirements.files import discover, read_wishes
-from runner.stacks.requirements.wishes import Wishes
-from runner.stacks.schema import StackEntry, located
-from runner.stacks.sources import Sources
-from runner.stacks.text_files import shown
+from runner.stacks.indexes.sources import Sources
+from runner.stacks.matrix.entries import Entries
+from runner.stacks.matrix.schema import StackEntry, located
+from runner.stacks.project.packages import Wishes
+from runner.stacks.project.requirement_files import discover, read_wishes
 
 
 class ProjectPackages:

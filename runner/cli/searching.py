@@ -15,8 +15,8 @@ from runner.model.stack import Stack, StackRequest
 from runner.model.units import parse_duration
 from runner.search.change import MOST_TRIALS, RAREST, Goal
 from runner.search.rates import CONFIDENCE
-from runner.stacks import values
 from runner.stacks.axes import Axis, AxisMaker, Span
+from runner.stacks.matrix import values
 
 _AXES = ("torch", "mxnet", "cuda", "cudnn", "python")
 _USAGE = "Give one of them two values, as in --torch 1.1 1.6, or --package NAME OLD NEW."

@@ -24,12 +24,12 @@ from runner.model.stack import Build, Stack, StackRequest, starts_id
 from runner.model.units import parse_duration
 from runner.model.workload import Workload
 from runner.recipes.recipe import RECIPES_FOLDER, read_lock
-from runner.stacks import catalogue
-from runner.stacks.matrix import Entries, read_matrix, resolve_stacks
-from runner.stacks.requirements.wishes import Wishes
-from runner.stacks.resolve import Resolver
-from runner.stacks.schema import GpuEntry, StackEntry, located, validate
-from runner.stacks.workloads import project_at, read_workloads
+from runner.stacks.builds import catalogue
+from runner.stacks.builds.resolve import Resolver
+from runner.stacks.matrix.entries import Entries, read_matrix, resolve_stacks
+from runner.stacks.matrix.schema import GpuEntry, StackEntry, located, validate
+from runner.stacks.matrix.workloads import project_at, read_workloads
+from runner.stacks.project.packages import Wishes
 from runner.store.results import RESULTS_FOLDER
 
 DEFAULT_MATRIX = Path("matrix.yaml")

@@ -9,7 +9,7 @@ from runner.cli.parser import program
 from runner.cli.selection import DEFAULT_MATRIX
 from runner.model.errors import BadInput
 from runner.model.files import check_replaceable, keep_out_of_git, write_atomically
-from runner.stacks.schema import json_schema
+from runner.stacks.matrix.schema import json_schema
 from runner.store.results import RESULTS_FOLDER
 
 _SCHEMA = "matrix.schema.json"

@@ -10,10 +10,10 @@ from runner.cli.flag_entries import flag_of, from_flags
 from runner.guest.workloads.parameters import BUILTINS
 from runner.model.errors import BadInput, suggest
 from runner.model.workload import Workload
-from runner.stacks.matrix import Entries
-from runner.stacks.schema import MountEntry, WorkloadEntry, validate
-from runner.stacks.values import builtin_spelling
-from runner.stacks.workloads import check_builtin, mounts_of, project_at, read_workloads
+from runner.stacks.matrix.entries import Entries
+from runner.stacks.matrix.schema import MountEntry, WorkloadEntry, validate
+from runner.stacks.matrix.values import builtin_spelling
+from runner.stacks.matrix.workloads import check_builtin, mounts_of, project_at, read_workloads
 
 _FOR_EVERY_WORKLOAD = ("trials", "timeout", "survive", "match", "isolation")
 

@@ -18,9 +18,9 @@ from runner.execution.setups import SETUPS_FOLDER
 from runner.model.errors import BadInput, CudamatrixError, HostProblem, StackUnavailable
 from runner.model.events import Event, Progress
 from runner.model.units import format_size
-from runner.stacks import uv
-from runner.stacks.torch_index import TorchIndex
-from runner.stacks.web import open_web
+from runner.stacks.indexes import uv
+from runner.stacks.indexes.torch_index import TorchIndex
+from runner.stacks.indexes.web import open_web
 
 Severity = Literal["ok", "warning", "error"]
 _ROOM_FOR_ONE_STACK = 4_000_000_000
@@ -118,7 +118,7 @@ class _Doctor:
         return "It answers"
 
     def conda_forge(self) -> str:
-        from runner.stacks import conda  # late: some systems have no rattler
+        from runner.stacks.indexes import conda  # late: some systems have no rattler
 
         if not conda.search(self._sources, "python 3.7.*"):
             raise StackUnavailable("It has no Python 3.7. Check CUDAMATRIX_CONDA_CHANNEL.")

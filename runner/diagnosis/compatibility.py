@@ -9,7 +9,7 @@ from runner.model.gpu import Card
 from runner.model.prediction import Contents, Ground, Prediction, Verdict
 from runner.model.stack import Build
 from runner.model.versions import numbers
-from runner.stacks import catalogue
+from runner.stacks.builds import catalogue
 
 _WORST_FIRST: tuple[Verdict, ...] = ("fails", "unknown", "caveat", "runs")
 

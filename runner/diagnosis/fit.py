@@ -10,7 +10,7 @@ from runner.model.gpu import Card
 from runner.model.known_good import GpuModel, KnownGood
 from runner.model.prediction import Contents, Prediction
 from runner.model.versions import numbers
-from runner.stacks import catalogue
+from runner.stacks.builds import catalogue
 
 Suits = Literal["tested", "likely", "unknown", "no"]
 

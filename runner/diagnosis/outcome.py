@@ -9,7 +9,7 @@ from runner.model.failure import Failure
 from runner.model.gpu import Device
 from runner.model.trial import Observation, Outcome
 from runner.model.workload import Workload
-from runner.stacks.patterns import matching_line
+from runner.stacks.matrix.patterns import matching_line
 
 _NO_SCRIPT = re.compile(
     r"(?m)^\S*python[\d.]*: (can't open file|No module named|Error while find).*"

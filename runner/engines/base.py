@@ -15,8 +15,8 @@ from runner.model.stack import Stack
 from runner.model.workload import Sandbox
 from runner.recipes.plan import Step
 from runner.recipes.recipe import Recipe
-from runner.stacks.local_faults import local_fault
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.local_faults import local_fault
+from runner.stacks.indexes.sources import Sources
 
 _DISK_FULL = re.compile(r"(?i)no space left|quota exceeded")
 _KILLED = re.compile(

@@ -14,7 +14,7 @@ from runner.model.events import Emit, Event, Progress
 from runner.model.gpu import Gpu
 from runner.model.settings import Settings
 from runner.model.stack import Stack
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 
 EngineChoice = Literal["auto", "docker", "local"]
 _NO_ISOLATION = "It has no isolation: workloads run as you, with your files and network."

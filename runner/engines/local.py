@@ -27,7 +27,7 @@ from runner.model.gpu import Gpu
 from runner.model.stack import Stack
 from runner.model.workload import Sandbox
 from runner.recipes.recipe import LOCK_FILE, Recipe
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 
 _COMPLETE = ".complete"
 _MOST_PROTECTED_LINKS = 1000  # each takes a mount of its own

@@ -23,9 +23,9 @@ from runner.model.errors import WorkloadLacks
 from runner.model.events import Event
 from runner.model.gpu import Gpu
 from runner.model.owners import is_gone, this_process
+from runner.model.text_files import shown
 from runner.model.units import format_size
 from runner.model.workload import Mount, Sandbox
-from runner.stacks.text_files import shown
 from runner.store.results import RESULTS_FOLDER
 
 MOST_COPIED = 2_000_000_000

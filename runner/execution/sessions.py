@@ -12,9 +12,9 @@ from runner.execution.mounts import MountCopy, open_with_mounts
 from runner.execution.setups import SetUps
 from runner.model.events import OnLine
 from runner.model.gpu import Gpu
+from runner.model.text_files import shown
 from runner.model.trial import Observation, TrialSpec
 from runner.model.workload import Sandbox
-from runner.stacks.text_files import shown
 from runner.workloads.bundle import WorkloadBundle
 
 

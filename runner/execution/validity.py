@@ -10,11 +10,11 @@ from runner.diagnosis.wants import Want, want_of
 from runner.model.errors import CudamatrixError, WorkloadLacks
 from runner.model.failure import Failure
 from runner.model.gpu import Gpu
+from runner.model.text_files import shown
 from runner.model.trial import Observation, Outcome
 from runner.model.units import format_duration
-from runner.stacks.patterns import too_slow
-from runner.stacks.project_files import IGNORE_FILE
-from runner.stacks.text_files import shown
+from runner.stacks.matrix.patterns import too_slow
+from runner.stacks.project.files import IGNORE_FILE
 from runner.workloads.bundle import WorkloadBundle
 
 _MISSING_MODULE = re.compile(r"No module named '?([\w.]+)")

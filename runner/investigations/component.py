@@ -10,9 +10,9 @@ from runner.model.errors import BadInput
 from runner.model.lock import Lock
 from runner.model.stack import Stack, StackRequest
 from runner.model.versions import agree
-from runner.stacks import pip_rules
 from runner.stacks.axes import Axis
-from runner.stacks.catalogue import wheels_like
+from runner.stacks.builds.catalogue import wheels_like
+from runner.stacks.locking import pip_rules
 
 Resolve = Callable[[StackRequest], Stack]
 

@@ -16,16 +16,17 @@ from runner.model.errors import BadInput, HostProblem
 from runner.model.events import Emit, Event
 from runner.model.stack import Build, Stack, StackRequest
 from runner.model.versions import is_within, numbers, truncate
-from runner.stacks import catalogue, pip_rules
-from runner.stacks.published import published
-from runner.stacks.resolve import (
+from runner.stacks.builds import catalogue
+from runner.stacks.builds.resolve import (
     PREFERRED_PYTHONS,
     NeverBuilt,
     Resolver,
     can_compile,
     suitable_pythons,
 )
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.published import published
+from runner.stacks.indexes.sources import Sources
+from runner.stacks.locking import pip_rules
 
 Requests = dict[str, StackRequest]
 """By the value of what varies, oldest first."""

@@ -9,7 +9,7 @@ from runner.model.errors import BadInput
 from runner.model.files import check_replaceable, write_atomically
 from runner.model.known_good import RECORD_VERSION, KnownGood
 from runner.model.lock import one_package_a_line
-from runner.stacks.text_files import read_text, shown
+from runner.model.text_files import read_text, shown
 from runner.store.parsing import parse_stored
 
 RECORDS_FOLDER = "images"

@@ -9,8 +9,8 @@ from rich.text import Text
 from runner.diagnosis.fit import Fit
 from runner.model.gpu import Card
 from runner.model.known_good import KnownGood
+from runner.model.text_files import shown
 from runner.model.units import count, format_duration
-from runner.stacks.text_files import shown
 from runner.views.console import indented, printable, show_command
 from runner.views.documents import Json
 from runner.views.run_table import CPU_WARNING, percent_above

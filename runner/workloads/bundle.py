@@ -15,7 +15,7 @@ from runner.model.base import digest
 from runner.model.errors import BadInput
 from runner.model.trial import TrialSpec
 from runner.model.workload import Workload
-from runner.stacks.patterns import for_search
+from runner.stacks.matrix.patterns import for_search
 from runner.workloads import scripts
 from runner.workloads.sent_files import SentFiles
 from runner.workloads.snapshot import Snapshot

@@ -15,10 +15,10 @@ from runner.engines.file_states import digest_of, files_in
 from runner.guest.workspace import PROJECT
 from runner.model.base import digest
 from runner.model.errors import BadInput, HostProblem
+from runner.model.text_files import shown
 from runner.model.units import format_size
 from runner.model.workload import Mount, Workload
-from runner.stacks.project_files import IGNORE_FILE, project_files
-from runner.stacks.text_files import shown
+from runner.stacks.project.files import IGNORE_FILE, project_files
 
 MAX_PROJECT_BYTES = 2_000_000_000
 _DIGITS = re.compile(r"[\d_-]")

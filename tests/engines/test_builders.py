@@ -14,7 +14,7 @@ from runner.engines.docker.engine import DockerEngine
 from runner.engines.docker.images import uses_containerd
 from runner.model.settings import Settings
 from runner.recipes.recipe import RECIPE_LABEL
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 from tests.support.docker import private_daemon, users_base
 from tests.support.needs import need
 from tests.support.wheels import wheel

@@ -15,7 +15,7 @@ from runner.engines.docker import buildkit
 from runner.engines.docker.engine import DockerEngine
 from runner.engines.docker.storage import image_folders
 from runner.model.settings import Settings
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 from tests.support.cli import wait_until
 from tests.support.docker import private_daemon, users_base
 from tests.support.index import free_port, running

@@ -7,7 +7,7 @@ import pytest
 from runner.engines.base import BuildLog
 from runner.model.errors import HostProblem, StackUnavailable
 from runner.model.events import Progress
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 from tests.support.cli import command
 from tests.support.needs import need
 

@@ -16,7 +16,7 @@ from runner.guest.workloads.parameters import BUILTINS
 from runner.model.errors import HostProblem
 from runner.model.events import Progress
 from runner.model.settings import GPU_WAYS, Settings
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 from tests.support.cli import Project, by_workload
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(3600)]

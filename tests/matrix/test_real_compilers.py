@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from runner.stacks import catalogue
+from runner.stacks.builds import catalogue
 from tests.support.cli import ROOT
 from tests.support.index import serving_folder
 

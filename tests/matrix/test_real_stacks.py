@@ -6,7 +6,7 @@ import pytest
 from packaging.version import Version
 
 from runner.recipes.recipe import read_lock
-from runner.stacks import catalogue
+from runner.stacks.builds import catalogue
 from tests.support.cli import ROOT
 from tests.support.facts import ON_PYPI
 

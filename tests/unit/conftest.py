@@ -1,10 +1,10 @@
 import pytest
 
 from runner.diagnosis.compatibility import suits
-from runner.stacks.matrix import read_matrix, resolve_stacks
-from runner.stacks.resolve import Resolver
-from runner.stacks.sources import Sources
-from runner.stacks.workloads import read_workloads
+from runner.stacks.builds.resolve import Resolver
+from runner.stacks.indexes.sources import Sources
+from runner.stacks.matrix.entries import read_matrix, resolve_stacks
+from runner.stacks.matrix.workloads import read_workloads
 
 
 class Matrix:

@@ -8,8 +8,8 @@ from runner.guest.install import address_of
 from runner.model.errors import BadInput, StackUnavailable
 from runner.model.lock import Lock
 from runner.model.stack import StackRequest
-from runner.stacks.requirements.files import read_wishes
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
+from runner.stacks.project.requirement_files import read_wishes
 
 SECRET = "Zq7-very-private-0451"
 WHEEL = "lib-1.0-py3-none-any.whl"

@@ -8,10 +8,10 @@ import pytest
 from runner.diagnosis.compatibility import can_start, suits
 from runner.diagnosis.gpu_names import card_named
 from runner.model.stack import StackRequest
-from runner.stacks import pip_rules
 from runner.stacks.axes import AXES, AxisMaker, Span
-from runner.stacks.resolve import Resolver
-from runner.stacks.sources import Sources
+from runner.stacks.builds.resolve import Resolver
+from runner.stacks.indexes.sources import Sources
+from runner.stacks.locking import pip_rules
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from runner.engines.docker import buildkit, images, writeback
 from runner.engines.docker.build_output import BuildOutput
 from runner.model.events import Progress
 from runner.recipes.recipe import Recipe, read_lock
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 from tests.support.cli import ROOT
 
 LOCK = read_lock(ROOT / "dockerfiles/torch1.6.0-cuda10.2-cudnn7.6.5-py3.7")

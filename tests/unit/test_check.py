@@ -2,7 +2,7 @@
 
 import pytest
 
-from runner.stacks import catalogue
+from runner.stacks.builds import catalogue
 
 OFFLINE = {"PIP_INDEX_URL": "http://127.0.0.1:1", "DOCKER_HOST": "tcp://127.0.0.1:1"}
 

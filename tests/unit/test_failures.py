@@ -15,7 +15,7 @@ from runner.guest.output import BoundedLog
 from runner.model.errors import BadInput
 from runner.model.trial import Observation
 from runner.model.workload import Workload
-from runner.stacks import patterns
+from runner.stacks.matrix import patterns
 
 ILLEGAL = "RuntimeError: CUDA error: an illegal memory access was encountered"
 VAGUE = "RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED"
@@ -284,7 +284,7 @@ def test_match_that_starts_with_anything_is_quick(start):
 
 @pytest.mark.timeout(60)
 def test_match_that_takes_too_long_is_refused(monkeypatch):
-    for module in ("runner.stacks.patterns", "runner.guest.output"):
+    for module in ("runner.stacks.matrix.patterns", "runner.guest.output"):
         monkeypatch.setattr(f"{module}.MATCH_SECONDS", 0.05)
     with pytest.raises(BadInput, match="takes over"):
         patterns.matching_line(r"x.*x.*x.*x.*\d", LONG_LINES)

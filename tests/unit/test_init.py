@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from runner.cli import main
-from runner.stacks.schema import json_schema
+from runner.stacks.matrix.schema import json_schema
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ from runner.cli import main
 from runner.model.errors import BadInput, StackUnavailable
 from runner.recipes.folder import write_recipe
 from runner.recipes.recipe import Recipe, read_lock
-from runner.stacks.requirements.pip_format import PipReader
-from runner.stacks.requirements.wishes import Wishes
+from runner.stacks.project.packages import Wishes
+from runner.stacks.project.pip_format import PipReader
 from tests.support.cli import ROOT
 
 ID = "torch1.6.0-cuda10.2-cudnn7.6.5-py3.7"

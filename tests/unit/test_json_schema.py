@@ -8,7 +8,7 @@ import yaml
 from jsonschema import Draft7Validator
 from pydantic import ValidationError
 
-from runner.stacks import schema
+from runner.stacks.matrix import schema
 from tests.support.cli import ROOT
 
 SCHEMA = json.loads(schema.json_schema())

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from runner.guest.workloads import parameters
 from runner.model.errors import BadInput
 from runner.model.units import parse_duration
-from runner.stacks import schema, values
+from runner.stacks.matrix import schema, values
 
 CLEAN = "stacks:\n  - torch: 1.10\n    cuda: 11.3\n"
 reuses_its_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -13,7 +13,7 @@ from runner.diagnosis.gpu_names import card_named, known_cards
 from runner.diagnosis.rules import rules
 from runner.model.failure import Cause
 from runner.model.prediction import Contents, Kernels
-from runner.stacks import catalogue
+from runner.stacks.builds import catalogue
 
 WHEELS = [build for build in catalogue.builds() if build.source != "conda-forge"]
 

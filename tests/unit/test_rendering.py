@@ -9,7 +9,7 @@ import pytest
 from runner.cli import main
 from runner.model.errors import BadInput
 from runner.recipes.recipe import read_lock
-from runner.stacks.locking import inputs_of
+from runner.stacks.locking.locker import inputs_of
 from tests.support.cli import ROOT, Project
 from tests.support.compiler import pin_a_tiny_compiler
 

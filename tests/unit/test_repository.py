@@ -10,7 +10,7 @@ from runner.cli.parser import parse
 from runner.guest.install import TOOLS
 from runner.guest.workloads.parameters import BUILTINS
 from runner.recipes.recipe import read_lock
-from runner.stacks import schema
+from runner.stacks.matrix import schema
 from tests.support.cli import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "images/README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -9,11 +9,11 @@ from packaging.requirements import Requirement
 
 from runner.model.errors import BadInput
 from runner.model.stack import StackRequest
-from runner.stacks.requirements.files import discover, read_wishes
-from runner.stacks.requirements.pip_format import PipReader
-from runner.stacks.requirements.wishes import Wishes
-from runner.stacks.resolve import Resolver
-from runner.stacks.sources import Sources
+from runner.stacks.builds.resolve import Resolver
+from runner.stacks.indexes.sources import Sources
+from runner.stacks.project.packages import Wishes
+from runner.stacks.project.pip_format import PipReader
+from runner.stacks.project.requirement_files import discover, read_wishes
 
 TORCH = StackRequest(framework="torch", version="1.6")
 

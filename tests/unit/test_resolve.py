@@ -5,8 +5,8 @@ import pytest
 from runner.model.errors import BadInput
 from runner.model.gpu import Gpu
 from runner.model.versions import numbers
-from runner.stacks import catalogue
-from runner.stacks.torch_index import expected_wheel, parse_page
+from runner.stacks.builds import catalogue
+from runner.stacks.indexes.torch_index import expected_wheel, parse_page
 from tests.support.facts import ON_PYPI
 
 

@@ -12,7 +12,8 @@ from runner.cli.parser import parse
 from runner.cli.workload_choice import choose_workloads
 from runner.model.errors import BadInput
 from runner.model.units import parse_duration, parse_size
-from runner.stacks import patterns, values, yaml_syntax
+from runner.stacks.matrix import patterns, values
+from runner.stacks.yaml_files import syntax
 
 STACK = "stacks:\n  - torch: 1.6\n"
 ID = "torch1.6.0-cuda10.2-cudnn7.6.5-py3.7"
@@ -188,7 +189,7 @@ def test_aliases_that_explode(matrix, text):
 
 
 def test_reading_stops_at_a_limit(matrix, monkeypatch):
-    monkeypatch.setattr(yaml_syntax, "MAX_VALUES", 50)
+    monkeypatch.setattr(syntax, "MAX_VALUES", 50)
     assert ":50: this is past" in refusal(matrix.entries, "- a\n" * 100 + "'")
     assert ":21: this is past" in refusal(matrix.entries, "[\n" * 100_000)
 

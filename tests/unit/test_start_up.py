@@ -36,7 +36,7 @@ SCRIPT = ["-c", "import sys; from runner.cli import main; sys.exit(main())"]  # 
         (SCRIPT, "runner.model.errors", ""),
         (SCRIPT, "runner.cli.flags", "swallows"),
         (SCRIPT, "runner.cli.commands", "fails"),
-        (SCRIPT, "runner.stacks.resolve", "fails"),
+        (SCRIPT, "runner.stacks.builds.resolve", "fails"),
     ],
 )
 def test_ctrl_c_at_any_import_is_a_clean_130(project, tmp_path, start, module, behaviour):

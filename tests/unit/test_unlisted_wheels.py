@@ -5,9 +5,9 @@ import hashlib
 import pytest
 
 from runner.model.errors import BadInput, StackUnavailable
-from runner.stacks.index_lock import IndexLocker
-from runner.stacks.sources import Sources
-from runner.stacks.web import open_web
+from runner.stacks.indexes.sources import Sources
+from runner.stacks.indexes.web import open_web
+from runner.stacks.locking.index_lock import IndexLocker
 from tests.support.index import Index, serving
 from tests.support.wheels import torch_wheel, wheel
 

@@ -12,7 +12,7 @@ from runner.engines.gpus import HostGpus
 from runner.guest import inventory
 from runner.model.gpu import Gpu
 from runner.model.settings import Settings
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 
 WSL2 = "5.15.146.1-microsoft-standard-WSL2"
 

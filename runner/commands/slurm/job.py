@@ -29,7 +29,7 @@ from runner.model.lock import Lock
 from runner.model.settings import Settings
 from runner.model.stack import Stack
 from runner.model.trial import TrialResult
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 from runner.store.lines import BEGUN, FINISHED, SUFFIX, LineWriter
 from runner.workloads.bundle import WorkloadBundle
 

@@ -22,7 +22,7 @@ from runner.model.errors import StackUnavailable
 from runner.model.events import Event, Stop
 from runner.model.secrets import without_secrets
 from runner.recipes.recipe import Recipe
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 
 _WENT_CLASSIC = (
     "BuildKit could not build what Docker's classic builder could. "

@@ -29,7 +29,7 @@ from runner.model.settings import Settings
 from runner.model.stack import Stack
 from runner.model.workload import Sandbox
 from runner.recipes.recipe import IMAGE_PREFIX, Recipe
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 
 _TIME_TO_RESTART = 90  # seconds
 _START_AGENT = """

@@ -1,0 +1,1 @@
+"""The builds that exist, and which of them a request means."""

@@ -1,0 +1,1 @@
+"""The matrix file: its keys, and the stacks and workloads that they make."""

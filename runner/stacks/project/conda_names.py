@@ -1,0 +1,78 @@
+"""From a conda package to the one on a pip index that stands for it."""
+
+import re
+
+from runner.model.errors import BadInput
+from runner.stacks.project.packages import Wishes
+
+_LIMIT = r"[<>=!~]{0,2}[\d*][\w.*+]*"
+_SPEC = re.compile(rf"(?:\S+::)?([\w.-]+) ?({_LIMIT}(?:[,|]{_LIMIT})*)?(?:[= ]([\w*.+]+))?")
+_LONGEST_SPEC = 500  # _SPEC takes quadratic time
+# Their builds do not say `py`.
+_METAPACKAGE = re.compile(r"(tensorflow|keras|mxnet|faiss|xgboost|caffe|cupy).*")
+# conda numbers these by the library inside, and pip's index lacks many of those releases.
+_BY_SERIES = ("opencv", "py-opencv", "pyqt")
+_RENAMED = {
+    "pytorch": "torch",
+    "pytorch-gpu": "torch",
+    "pytorch-cpu": "torch",
+    "torchvision-cpu": "torchvision",
+    "torchtriton": "triton",
+    "opencv": "opencv-python-headless",
+    "py-opencv": "opencv-python-headless",
+    "matplotlib-base": "matplotlib",
+    "seaborn-base": "seaborn",
+    "numpy-base": "numpy",
+    "dask-core": "dask",
+    "msgpack-python": "msgpack",
+    "pytables": "tables",
+    "pyqt": "PyQt5",
+    "python-graphviz": "graphviz",
+    "python-lmdb": "lmdb",
+    "python-xxhash": "xxhash",
+    "pyg": "torch-geometric",
+    "ruamel_yaml": "ruamel.yaml",
+}
+# Some of these names belong to unrelated packages on pip's index.
+_NOT_PYTHON = re.compile(
+    r"_.*|lib(?!rosa|tmux|sass|cst).*|cuda.*|cudnn|nccl|pytorch-(cuda|mutex)|cpuonly|magma.*"
+    r"|(open)?blas|mkl(-devel|-include)?|nomkl|intel-.*|llvm-.*|tbb|python_abi|ca-certificates"
+    r"|openssl|gnutls|nettle|krb5|curl|wget|git|make|cmake|g(cc|xx|fortran).*|(c|cxx)-compiler"
+    r"|binutils.*|ld_impl.*|sysroot.*|kernel-headers.*|ncurses|readline|sqlite|tk|xz|zlib|zstd"
+    r"|bzip2|lz4-c|lzo|snappy|blosc|brotli(-bin)?|expat|icu|pcre2?|gettext|gmp|mpc|mpfr|tzdata"
+    r"|yaml|zeromq|c-ares|hdf[45]|jpeg|openjpeg|jasper|giflib|lcms2|lerc|freetype|fontconfig"
+    r"|cairo|pixman|harfbuzz|graphite2|graphviz|pango|fribidi|glib|dbus|gst.*|qt(-.*)?|xorg-.*"
+    r"|freeglut|ffmpeg|lame|x26[45]|openh264|sox|(open)?mpi(ch)?|nodejs|pandoc|vc|vs20.*|icc_rt"
+    r"|m2w64-.*|msys2-.*|winpty|anaconda"
+)
+
+
+def add(wishes: Wishes, spec: str, origin: str) -> None:
+    """`spec` is as conda takes it: `numpy`, `numpy=1.16`, `pytorch::pytorch=1.1.0=py3.7_0`."""
+    tidy = re.sub(r"(?<=[<>=,|]) ", "", " ".join(spec.split()))
+    tidy = re.sub(r"(\.[\d*]+) ?,? ?(?=[<>!])", r"\1,", tidy)
+    found = _SPEC.fullmatch(tidy) if len(tidy) <= _LONGEST_SPEC else None
+    if not found:
+        raise BadInput(
+            f"{origin}: {spec[:200]!r} is not a conda package. Write it like numpy=1.16."
+        )
+    name, version, build = found[1].lower(), (found[2] or "").replace(" ", ""), found[3]
+    # The build of every Python package says so.
+    is_native = build is not None and "py" not in build and "*" not in build
+    is_native &= not _METAPACKAGE.fullmatch(name)
+    if name != "python" and name not in _RENAMED and (is_native or _NOT_PYTHON.fullmatch(name)):
+        wishes.leave_out(name, "no Python package; `system` adds Debian's")
+    else:
+        wishes.add(
+            _RENAMED.get(name, name) + _specifier(version, name in ("python", *_BY_SERIES)), origin
+        )
+
+
+def _specifier(version: str, is_by_series: bool) -> str:
+    version = version.rpartition("|")[2]
+    fuzzy = re.fullmatch(r"(==?)?(\d+(?:\.\d+)*)(\.?\*)?", version)
+    if not fuzzy:
+        return "" if version in ("*", "=*") else re.sub(r"^=?(?=\d)", "==", version)
+    if is_by_series:
+        return f"=={'.'.join(fuzzy[2].split('.')[:2])}.*"
+    return f"=={fuzzy[2]}" + ("" if fuzzy[1] == "==" and not fuzzy[3] else ".*")

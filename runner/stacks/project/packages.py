@@ -1,0 +1,188 @@
+"""What a project's files ask for, and what of that goes into a stack."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import get_args
+from urllib.parse import urlsplit
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from runner.guest.install import without_login
+from runner.model.errors import BadInput
+from runner.model.requirement import is_plain_address, plain_requirement, without_variables
+from runner.model.secrets import without_secrets
+from runner.model.stack import Framework, StackRequest
+from runner.model.versions import numbers
+from runner.stacks.builds.catalogue import framework_of
+from runner.stacks.indexes.sources import ProjectSources
+from runner.stacks.locking.pip_rules import COMPANIONS, by_name
+
+# What `pip freeze` picks up on Ubuntu, Windows and Anaconda, and no index has for Linux.
+_NOT_INSTALLABLE = re.compile(
+    r"pkg-resources|(pypi|py)win32|pywinpty|wincertstore|win-inet-pton|appnope|pip"
+    r"|mkl-(fft|random|service)|conda(-.*)?|anaconda-.*|python-apt|distro-info"
+)
+_COMES_WITH_TORCH = re.compile(
+    r"torchvision|torchaudio|triton|nvidia-(?!dali).*-cu1\d|cuda-toolkit"
+)
+_TIED_TEXT = re.compile(r"(?i)torchtext==0\.([89]|1\d)")  # each of these takes one torch only
+_UNPINNED = {*COMPANIONS, "torchtext"}
+_MOST_PACKAGES = 2000
+_TORCHS_INDEX = "download.pytorch.org"
+
+
+@dataclass(frozen=True)
+class Wish:
+    text: str
+    origin: str
+    """The file and line."""
+    name: str | None
+    """None for an address that does not say which package it holds."""
+    is_link: bool = False
+
+    @property
+    def framework(self) -> Framework | None:
+        return "torch" if self.name == "pytorch" else framework_of(self.name or "")
+
+
+@dataclass
+class Wishes:
+    packages: list[Wish] = field(default_factory=list)
+    constraints: list[Wish] = field(default_factory=list)
+    local: dict[Path, str] = field(default_factory=dict)
+    """Packages among the project's own files, and where each is asked for."""
+    python: str | None = None
+    """A version specifier."""
+    sources: ProjectSources = field(default_factory=ProjectSources)
+    left_out: dict[str, list[str]] = field(default_factory=dict)
+    """By reason."""
+
+    def leave_out(self, what: str, why: str) -> None:
+        self.left_out.setdefault(why, []).append(what)
+
+    def add(
+        self, text: str, origin: str, *, is_constraint: bool = False, written: str | None = None
+    ) -> None:
+        requirement = parse(text, origin)
+        name = canonicalize_name(requirement.name)
+        if name == "sklearn":  # an empty package for that one, whose later releases refuse to build
+            self.add("scikit-learn", origin, is_constraint=is_constraint)
+        elif name == "python":
+            self.python = str(requirement.specifier) or self.python
+        elif _NOT_INSTALLABLE.fullmatch(name):
+            self.leave_out(name, "part of another system")
+        elif requirement.url:
+            self.add_link(requirement.url, origin, requirement, written)
+        else:
+            wishes = self.constraints if is_constraint else self.packages
+            _append(wishes, Wish(str(requirement), origin, name))
+
+    def add_link(
+        self, url: str, origin: str, named: Requirement | None, written: str | None = None
+    ) -> None:
+        """`written` is the address before its variables were filled in, if it has any."""
+        shown = f"{origin}: {without_secrets(written or url)[:200]!r}"
+        forms = (without_secrets(url), without_secrets(without_variables(written or url)))
+        if not (re.fullmatch("[!-~]+", url) and all(map(is_plain_address, forms))):
+            raise BadInput(
+                f"{shown} cannot be fetched. Give an https address, or one that starts with "
+                "git+https:// or git+ssh://."
+            )
+        filled = self.sources.keep_login(url)
+        if written and filled != url:
+            written = without_login(written)
+        url = written if written and "${" in written else filled
+        if _holds_secret(url):
+            raise BadInput(
+                f"{shown} holds a secret, which would be written into the lock. Export the "
+                "secret as a variable, and write ${TOKEN} in its place."
+            )
+        if url != filled:
+            self.sources.addresses.filled[url] = filled
+        if named:
+            named.url = url
+        name = canonicalize_name(named.name) if named else None
+        _append(self.packages, Wish(str(named or url), origin, name, is_link=True))
+
+    def add_index(self, kind: str, url: str) -> None:
+        # Each stack's torch is chosen by its own file, so PyTorch's index has nothing to add.
+        if urlsplit(url).hostname != _TORCHS_INDEX:
+            self.sources.add(kind, url)
+
+    def pin_of(self, framework: str) -> str | None:
+        """The oldest release that the files allow, as in 1.1.0 or 1.7.1+cu110."""
+        wishes = (w for w in self.packages + self.constraints if w.framework == framework)
+        for wish in sorted(wishes, key=lambda wish: not _is_for_linux(wish)):
+            found = re.search(
+                r"(?:[=~>]=|torch-)(\d+(?:\.\d+){0,2})(?:\.post\d+)?(?:(?:\+|%2B)(cu\d+))?",
+                wish.text.partition(";")[0],
+            )
+            if found:
+                return "+".join(filter(None, found.groups()))
+        return None
+
+    def overridden(self, framework: str | None) -> list[Wish]:
+        """The lines that the stack's own build takes the place of. An image's may be either."""
+        frameworks = [framework] if framework else get_args(Framework)
+
+        def is_the_stacks(wish: Wish) -> bool:
+            is_torchs = _COMES_WITH_TORCH.fullmatch(wish.name or "") or _TIED_TEXT.match(wish.text)
+            return wish.framework in frameworks or bool(is_torchs and "torch" in frameworks)
+
+        return list(filter(is_the_stacks, self.packages + self.constraints))
+
+    def added_to(self, request: StackRequest) -> StackRequest:
+        """The stack's own `pip` wins where both name a package."""
+        overridden = set(self.overridden(request.framework))
+        own = set(by_name(request.pip))
+        kept = [w for w in self.packages if w not in overridden and w.name not in own]
+        limits = [w for w in self.constraints if w not in overridden and w.name not in own]
+        companions = {str(w.name) for w in self.packages if w in overridden} & _UNPINNED - own
+        pin = numbers(self.pin_of("torch") or "2")
+        return request.model_copy(
+            update={
+                "pip": (
+                    *request.pip,
+                    *sorted(companions | {w.text for w in kept if not w.is_link}),
+                ),
+                "links": tuple(sorted({wish.text for wish in kept if wish.is_link})),
+                "constraints": tuple(sorted({wish.text for wish in limits})),
+                "origins": {wish.text: wish.origin for wish in kept + limits},
+                # Pins of that age have no wheels for a much later Python.
+                "python_hint": self.python or ("<3.8" if pin < (1, 8) else "<3.10" * (pin < (2,))),
+            }
+        )
+
+
+def _append(wishes: list[Wish], wish: Wish) -> None:
+    if len(wishes) >= _MOST_PACKAGES:
+        raise BadInput(f"{wish.origin}: this is past {_MOST_PACKAGES:,} packages. List fewer.")
+    wishes.append(wish)
+
+
+def _holds_secret(url: str) -> bool:
+    plain = re.sub(r"(?<=ssh://)[\w.${}-]+(:\$\{\w+\})?@", "", url)  # ssh's user is none
+    plain = "https://" * plain.startswith(("${", "git+${")) + plain
+    return without_secrets(plain) != plain
+
+
+def _is_for_linux(wish: Wish) -> bool:
+    marker = Requirement(wish.text).marker
+    linux = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
+    with suppress(ValueError):
+        return marker is None or marker.evaluate(linux)
+    return False
+
+
+def parse(text: str, origin: str) -> Requirement:
+    # pip used to take `>=1.16.*`, and a local version after any operator.
+    clean = re.sub(r"((?:[<>]=?|~=)\s*[\d.]+?)(\.\*|\+[\w.]+)", r"\1", text.strip())
+    if requirement := plain_requirement(clean):
+        return requirement
+    raise BadInput(
+        f"{origin}: {without_secrets(text.strip())[:200]!r} is not a requirement. "
+        "Write one package a line, like scipy or numpy<1.20, and start a remark with #."
+    )

@@ -1,0 +1,55 @@
+"""Finding a project's files of packages, and reading each in its own format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.model.errors import BadInput
+from runner.model.text_files import shown
+from runner.stacks.project import conda_names, python_project
+from runner.stacks.project.packages import Wishes
+from runner.stacks.project.pip_format import PipReader
+from runner.stacks.yaml_files.document import read_document
+
+_CONDA_FILES = ("environment.yml", "environment.yaml", "env.yml", "env.yaml")
+
+
+def discover(project: Path) -> list[Path]:
+    """The one file that its README would most likely say to install from."""
+    if (project / "requirements.txt").is_file():
+        return [project / "requirements.txt"]
+    found = next((project / name for name in _CONDA_FILES if (project / name).is_file()), None)
+    return list(filter(None, [found or python_project.find(project)]))
+
+
+def read_wishes(paths: Sequence[Path], project: Path | None = None) -> Wishes:
+    wishes = Wishes()
+    for path in paths:
+        root = project if project and path.is_relative_to(project) else path.parent
+        if path.suffix.lower() in (".yml", ".yaml"):
+            _read_environment(path, wishes)
+        elif path.suffix.lower() in (".toml", ".py"):
+            python_project.read(path, wishes)
+            if (path.parent / "src").is_dir():  # its package cannot be imported in place
+                wishes.local[path.parent] = shown(path)
+        else:
+            PipReader(wishes, root).read(path)
+    return wishes
+
+
+def _read_environment(path: Path, wishes: Wishes) -> None:
+    document = read_document(path)
+    document.path = Path(shown(path))
+    listed = document.data.get("dependencies") if isinstance(document.data, dict) else None
+    if not isinstance(listed, list):
+        raise BadInput(f"{document.path} is no conda environment: it lists no `dependencies`.")
+    reader = PipReader(wishes, path.parent)
+    for index, entry in enumerate(listed):
+        place = ("dependencies", index)
+        lines = entry.get("pip") or [] if isinstance(entry, dict) and "pip" in entry else None
+        if isinstance(entry, str):
+            conda_names.add(wishes, entry, document.where(place))
+        elif isinstance(lines, list):
+            for number, line in enumerate(lines):
+                reader.read_line(str(line), document.where((*place, "pip", number)), path.parent)
+        elif entry is not None:
+            raise BadInput(f"{document.where(place)}: expected a package, or a list under `pip:`.")

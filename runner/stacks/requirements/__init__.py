@@ -1,1 +1,0 @@
-"""A project's own list of packages, in whichever file it keeps that."""
