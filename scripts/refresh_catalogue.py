@@ -58,9 +58,9 @@ class Refresh:
     def torch_on_pypi(self) -> None:
         for pin in self.releases("torch", oldest="1"):
             if pin.version not in self.known("torch"):
-                self.add(self.with_companions(discovery.pypi_torch(self.web, pin)))
+                self.add(self.with_domain_libraries(discovery.pypi_torch(self.web, pin)))
 
-    def with_companions(self, build: Build) -> Build:
+    def with_domain_libraries(self, build: Build) -> Build:
         """The torchvision and torchaudio of its day that accept this torch."""
         assert build.released
         cutoff = build.released + timedelta(days=30)

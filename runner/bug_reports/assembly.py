@@ -14,7 +14,7 @@ from runner.model.bug_report import (
     Line,
     ReportedError,
     ReportedStack,
-    Said,
+    StatedValue,
 )
 from runner.model.versions import agree, numbers
 
@@ -29,7 +29,7 @@ _MOST_STACKS = 12  # of one poster; more is a table of releases
 
 
 @dataclass(frozen=True)
-class Testimony:
+class PosterClaims:
     poster: str | None
     is_opener: bool
     outcome: Claim | None
@@ -40,19 +40,19 @@ class Testimony:
     lines: tuple[Line, ...]
 
 
-def stacks_of(testimony: Testimony) -> Iterator[ReportedStack]:
+def stacks_of(claims: PosterClaims) -> Iterator[ReportedStack]:
     """First the one that the poster is writing about, then the others that they tried."""
-    trusted = sorted(testimony.mentions, key=_trust)
-    cures = [m for m in trusted if m.claim == "works" and testimony.outcome == "fails"]
-    rest = [m for m in trusted if m.claim != "works" or testimony.outcome != "fails"]
+    trusted = sorted(claims.mentions, key=_trust)
+    cures = [m for m in trusted if m.claim == "works" and claims.outcome == "fails"]
+    rest = [m for m in trusted if m.claim != "works" or claims.outcome != "fails"]
     own, *others = _by_build(rest) or [[]]
     elsewhere = {id(m.clause) for group in others for m in group} - {id(m.clause) for m in own}
     loose = [m for m in rest if "version" not in m.values and id(m.clause) not in elsewhere]
     # The card in "going from A to B fixed it on my card" ran both.
     loose += [m for m in cures if "gpu" in m.values and any(m.clause is o.clause for o in own)]
     loose.sort(key=lambda mention: _runs_well(mention, cures))
-    main = _stack(testimony, testimony.outcome, _values(own, loose), loose)
-    if testimony.is_opener or any(name in main.said for name in FIELDS[1:]):
+    main = _stack(claims, claims.outcome, _values(own, loose), loose)
+    if claims.is_opener or any(name in main.said for name in FIELDS[1:]):
         yield main
     for group in [*filter(_was_run, others), *_by_build(cures)]:
         clauses = {id(mention.clause) for mention in group}
@@ -61,10 +61,10 @@ def stacks_of(testimony: Testimony) -> Iterator[ReportedStack]:
         if "gpu" not in said:
             said = {name: main.said[name] for name in _OF_THE_MACHINE if name in main.said} | said
         claim = next(filter(None, (mention.claim for mention in group)), None)
-        outcome = claim or _untold(testimony, main, group[0])
-        for build in _as_above(group[0], said, testimony):
-            yield _stack(testimony, outcome, build, beside)
-    yield from _on_other_machines(testimony, main, cures)
+        outcome = claim or _untold(claims, main, group[0])
+        for build in _as_above(group[0], said, claims):
+            yield _stack(claims, outcome, build, beside)
+    yield from _on_other_machines(claims, main, cures)
 
 
 def _trust(mention: Mention) -> tuple[int, bool]:
@@ -113,24 +113,24 @@ def _was_run(group: Sequence[Mention]) -> bool:
 
 
 def _as_above(
-    mention: Mention, said: dict[str, Said], testimony: Testimony
-) -> list[dict[str, Said]]:
+    mention: Mention, said: dict[str, StatedValue], claims: PosterClaims
+) -> list[dict[str, StatedValue]]:
     """After a list of builds, "all of the above with 1.5.1" means each of their CUDAs."""
     if "cuda" in said or not _AS_ABOVE.search(mention.clause.text):
         return [said]
-    cudas = {m.values["cuda"]: m.said("cuda") for m in testimony.mentions if "cuda" in m.values}
+    cudas = {m.values["cuda"]: m.said("cuda") for m in claims.mentions if "cuda" in m.values}
     return [said | {"cuda": cuda} for cuda in cudas.values()] or [said]
 
 
-def _untold(testimony: Testimony, main: ReportedStack, other: Mention) -> Claim | None:
+def _untold(claims: PosterClaims, main: ReportedStack, other: Mention) -> Claim | None:
     """Where nothing worked, all that was tried failed. Where an upgrade did, it is the newer."""
-    if not testimony.cures:
-        return None if other.rank is Rank.HINT else testimony.outcome
+    if not claims.cures:
+        return None if other.rank is Rank.HINT else claims.outcome
     is_newer = numbers(other.values["version"]) > numbers(main.get("version") or "99")
-    return "works" if is_newer and any(map(_UPGRADE.search, testimony.cures)) else None
+    return "works" if is_newer and any(map(_UPGRADE.search, claims.cures)) else None
 
 
-def _values(build: Sequence[Mention], loose: Sequence[Mention]) -> dict[str, Said]:
+def _values(build: Sequence[Mention], loose: Sequence[Mention]) -> dict[str, StatedValue]:
     said = {}
     framework = next((m.values["framework"] for m in build), None)
     fitting = [
@@ -171,9 +171,12 @@ def _fullest(name: str, mentions: Sequence[Mention]) -> Mention:
 
 
 def _stack(
-    testimony: Testimony, outcome: Claim | None, said: dict[str, Said], loose: Sequence[Mention]
+    claims: PosterClaims,
+    outcome: Claim | None,
+    said: dict[str, StatedValue],
+    loose: Sequence[Mention],
 ) -> ReportedStack:
-    if "framework" not in said and (sign := _framework_by_its_signs(testimony.lines)):
+    if "framework" not in said and (sign := _framework_by_its_signs(claims.lines)):
         said = {"framework": sign} | said
     cudas = {
         m.values["loose_cuda"]: m.said("loose_cuda") for m in loose if "loose_cuda" in m.values
@@ -181,28 +184,28 @@ def _stack(
     own_card = said.get("gpu") and recognise(said["gpu"].value)
     cards = {recognise(m.values["gpu"]): m.said("gpu") for m in loose if "gpu" in m.values}
     return ReportedStack(
-        poster=testimony.poster,
+        poster=claims.poster,
         outcome=outcome,
         said=said,
-        error=testimony.error if outcome == "fails" else None,
+        error=claims.error if outcome == "fails" else None,
         loose_cudas=tuple(cudas.values()),
         other_gpus=tuple(
             gpu for card, gpu in cards.items() if card != own_card and not gpu.value.endswith("...")
         ),
-        lines=testimony.lines,
+        lines=claims.lines,
     )
 
 
-def _framework_by_its_signs(lines: Sequence[Line]) -> Said | None:
+def _framework_by_its_signs(lines: Sequence[Line]) -> StatedValue | None:
     found = {
         name: [line for line in lines if sign.search(line.text)] for name, sign in _SIGNS.items()
     }
     name = max(found, key=lambda name: len(found[name]))
-    return Said(name, found[name][0]) if found[name] else None
+    return StatedValue(name, found[name][0]) if found[name] else None
 
 
 def _on_other_machines(
-    testimony: Testimony, main: ReportedStack, cures: Sequence[Mention]
+    claims: PosterClaims, main: ReportedStack, cures: Sequence[Mention]
 ) -> Iterator[ReportedStack]:
     """As in "the same code runs on my 1080 Ti", or "driver 451.48 fixed it"."""
     with_release = {id(m.clause) for m in cures if "version" in m.values}
@@ -213,4 +216,4 @@ def _on_other_machines(
         key = recognise(value) if value and name == "gpu" else value
         if key not in seen:
             seen.add(key)
-            yield _stack(testimony, "works", {name: mention.said(name)}, ())
+            yield _stack(claims, "works", {name: mention.said(name)}, ())

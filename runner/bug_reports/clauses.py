@@ -134,12 +134,12 @@ def clauses_in(lines: Sequence[Line]) -> list[Clause]:
                 clause.claim = "works"
             clauses.append(clause)
     for index, clause in enumerate(clauses):
-        if clause.claim is None and _is_the_cure_spelt_out(clauses, index):
+        if clause.claim is None and _is_the_cures_command(clauses, index):
             clause.claim = "works"
     return clauses
 
 
-def _is_the_cure_spelt_out(clauses: Sequence[Clause], index: int) -> bool:
+def _is_the_cures_command(clauses: Sequence[Clause], index: int) -> bool:
     """A command that stands beside the words "this fixed it" is not what failed."""
     if not _COMMAND.search(clauses[index].text):
         return False

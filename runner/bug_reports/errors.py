@@ -22,7 +22,7 @@ _WARNING = re.compile(
     r"Warning\b|(?:CUDA|cuda|compute) capabilit|no longer supports|requires CUDA_VERSION"
     r"|does not include kernels|cuDNN lib mismatch|^WARNING"
 )
-_NO_NEWS = re.compile(
+_NOT_AN_ERROR = re.compile(
     r"^\s*(?:raise |except\b|if |print\(|assert |#(?! )|-*> ?\d+ |\d+ {2,}|File \")"
     r"|^\W*https?://\S+$"
     r"|errors might be asynchronously|Search for \W?cudaError"
@@ -30,7 +30,7 @@ _NO_NEWS = re.compile(
 _CRASH = re.compile(
     r"Segmentation fault|\(core dumped\)|Fatal Python error|SIGSEGV|Floating point exception"
 )
-_CLUE = re.compile(
+_MAY_BE_AN_ERROR = re.compile(
     r"(?i)err|fail|cu[dbfrs]|nv|gpu|driver|memory|_STATUS_|kernel|assert|sm_|torch|symbol|address"
     r"|device|bus|arch|lib|launch|xid|fault|dumped|nan|wrongresult|runtime|processor|instruction"
 )
@@ -63,7 +63,7 @@ def error_in(lines: Sequence[Line]) -> ReportedError | None:
 def _errors(lines: Sequence[Line]) -> Iterator[ReportedError]:
     texts = [line.text.strip() for line in lines] + [""]
     for index, line in enumerate(lines):
-        if not _CLUE.search(line.text) or _NO_NEWS.search(line.text):
+        if not _MAY_BE_AN_ERROR.search(line.text) or _NOT_AN_ERROR.search(line.text):
             continue
         text, cause = _unwrapped(texts[index], texts[index + 1])
         if cause is None and _CRASH.search(text):

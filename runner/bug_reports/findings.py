@@ -7,9 +7,9 @@ from typing import Literal
 
 from runner.bug_reports.builds import Candidate, candidates, cards_of, contents_of
 from runner.bug_reports.workloads import RECURRENT, line_with
-from runner.diagnosis.causes import WORDS
+from runner.diagnosis.causes import DESCRIPTIONS
 from runner.diagnosis.compatibility import accounts_for, nearest_that_runs, predict
-from runner.diagnosis.hindsight import NEARLY_FULL, SHORT_OF_MEMORY
+from runner.diagnosis.inference import NEARLY_FULL, SHORT_OF_MEMORY
 from runner.diagnosis.toolkits import toolkits
 from runner.model.bug_report import Line, Report, ReportedStack
 from runner.model.failure import Cause
@@ -175,7 +175,7 @@ def _from_the_drivers_cuda(
             "driver_too_old",
             f"{build} needs driver {toolkit.needs_linux} or newer. This one {has}.",
             _lines(stack, "version", "cuda", "driver" if driver else "driver_cuda"),
-            WORDS["driver_too_old"][1],
+            DESCRIPTIONS["driver_too_old"][1],
         )
 
 
@@ -185,7 +185,7 @@ def _from_the_error(
     error = stack.error
     if error is None or error.cause == "unknown":
         return
-    summary, advice = WORDS[error.cause]
+    summary, advice = DESCRIPTIONS[error.cause]
     is_known = card and builds and "cuda" in stack.said and error.cause == "arch_unsupported"
     if is_known and card and predict(Contents.of(builds[0].build), card).verdict == "runs":
         fits = f"{builds[0].build} has kernels for the {card.name}"
@@ -230,7 +230,7 @@ def _from_the_circumstances(stack: ReportedStack) -> Iterator[Finding]:
             f"The GPU's memory was nearly full: {used} of {total} MiB, or {used / total:.1%}. "
             + SHORT_OF_MEMORY,
             (line,),
-            WORDS["out_of_memory"][1],
+            DESCRIPTIONS["out_of_memory"][1],
         )
     if nan := line_with(_NAN_LOSS, stack.lines):
         remedy = "Find where the NaN starts: the crash may only follow from it."

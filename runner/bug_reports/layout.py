@@ -26,7 +26,7 @@ _PRINTED = re.compile(
 )
 _PRINTED_VALUE = re.compile(r"(?<![\w\[])(?:\d+\.[\w.+]+|\d{4,5}\b|None|True|False)")
 _IS_NO_QUESTION = re.compile(r"\d\.\d|\d{4}|[<>=]=|\.split|True|False| else |:$")
-_PATIENCE = 8  # lines between a question and its answer
+_MOST_LINES_APART = 8  # lines between a question and its answer
 
 
 def labelled(lines: Sequence[Line]) -> Iterator[tuple[Line, str]]:
@@ -57,12 +57,12 @@ class _Questions:
     """Pairs what a Python session asks for with what it prints, a few lines on."""
 
     def __init__(self) -> None:
-        self._open: deque[str] = deque(maxlen=_PATIENCE)
+        self._open: deque[str] = deque(maxlen=_MOST_LINES_APART)
         self._waited = 0
 
     def answer(self, text: str) -> str | None:
         self._waited += 1
-        if self._waited > _PATIENCE:
+        if self._waited > _MOST_LINES_APART:
             self._open.clear()
         if self._open and _PRINTED.match(text):
             values = _PRINTED_VALUE.findall(text)

@@ -8,7 +8,7 @@ from runner.bug_reports.clauses import Clause
 from runner.bug_reports.forms import FORMS, FORMS_IN_PATHS, Form, Rank
 from runner.bug_reports.gpu_mentions import gpus_in
 from runner.bug_reports.values import READERS, is_release
-from runner.model.bug_report import Claim, Said
+from runner.model.bug_report import Claim, StatedValue
 from runner.model.versions import is_within
 from runner.stacks.builds import catalogue
 
@@ -48,8 +48,8 @@ class Mention:
     claim: Claim | None
     doubt: str | None = None
 
-    def said(self, name: str) -> Said:
-        return Said(self.values[name], self.clause.line)
+    def said(self, name: str) -> StatedValue:
+        return StatedValue(self.values[name], self.clause.line)
 
 
 def mentions_in(clause: Clause) -> list[Mention]:

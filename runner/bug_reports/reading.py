@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from runner.bug_reports.assembly import Testimony, stacks_of
+from runner.bug_reports.assembly import PosterClaims, stacks_of
 from runner.bug_reports.clauses import Clause, clauses_in
 from runner.bug_reports.decoding import decode
 from runner.bug_reports.errors import error_in
 from runner.bug_reports.forms import Rank
 from runner.bug_reports.mentions import Mention, mentions_in
 from runner.bug_reports.posts import Post, posts_in
-from runner.model.bug_report import Claim, Report, ReportedError, Said
+from runner.model.bug_report import Claim, Report, ReportedError, StatedValue
 
 _IN_SPITE_OF_IT = re.compile(
     r"(?i)warning|ignore|harmless|false alarm|nothing|still|anyway|though|despite|actually"
@@ -22,22 +22,22 @@ def read_report(data: bytes, name: str) -> Report:
     by_author: dict[str | None, list[Post]] = {}
     for post in posts_in(decode(data, name), name):
         by_author.setdefault(post.author, []).append(post)
-    heard = (_testimony(posts, not index) for index, posts in enumerate(by_author.values()))
-    witnesses = list(filter(None, heard))
-    stacks = tuple(stack for testimony in witnesses for stack in stacks_of(testimony))
+    each_poster = (_claims_of(posts, not index) for index, posts in enumerate(by_author.values()))
+    posters = list(filter(None, each_poster))
+    stacks = tuple(stack for claims in posters for stack in stacks_of(claims))
     return Report(
         stacks=stacks if any(stack.said or stack.error for stack in stacks) else (),
-        tells_of_failure=any(testimony.outcome == "fails" for testimony in witnesses),
+        tells_of_failure=any(claims.outcome == "fails" for claims in posters),
         doubts=tuple(
-            Said(mention.doubt, mention.clause.line)
-            for testimony in witnesses
-            for mention in testimony.mentions
+            StatedValue(mention.doubt, mention.clause.line)
+            for claims in posters
+            for mention in claims.mentions
             if mention.doubt
         ),
     )
 
 
-def _testimony(posts: Sequence[Post], is_opener: bool) -> Testimony | None:
+def _claims_of(posts: Sequence[Post], is_opener: bool) -> PosterClaims | None:
     """Whoever only advises or asks has none, whatever versions they name."""
     title = posts[0].title
     # The title comes last, since the post itself says the same more exactly.
@@ -60,7 +60,7 @@ def _testimony(posts: Sequence[Post], is_opener: bool) -> Testimony | None:
         return None
     had_failure = any(mention.claim == "fails" for mention in mentions)
     outcome = "fails" if had_failure else _outcome(clauses, error, is_opener)
-    return Testimony(
+    return PosterClaims(
         poster=posts[0].author,
         is_opener=is_opener,
         outcome=outcome,

@@ -14,14 +14,14 @@ from runner.model.workload import Workload
 from runner.stacks.indexes.sources import Sources
 from runner.stacks.matrix.entries import Entries
 from runner.stacks.matrix.schema import StackEntry, located
-from runner.stacks.project.packages import Wishes
-from runner.stacks.project.requirement_files import discover, read_wishes
+from runner.stacks.project.packages import ProjectRequirements
+from runner.stacks.project.requirement_files import discover, read_requirements
 
 
 class ProjectPackages:
     def __init__(self, projects: Sequence[Path], sources: Sources, emit: Emit) -> None:
         self._projects, self._sources, self._emit = projects, sources, emit
-        self._read: dict[tuple[Path, ...], Wishes] = {}
+        self._read: dict[tuple[Path, ...], ProjectRequirements] = {}
 
     def given_to(self, entries: Entries) -> Entries:
         wishes = {}
@@ -33,7 +33,7 @@ class ProjectPackages:
             if files:
                 wishes[index] = self.read(files)
                 self._tell(files, wishes[index], entry)
-        return replace(entries, wishes=wishes)
+        return replace(entries, requirements=wishes)
 
     def files_of(self, entry: StackEntry | None, folder: Path) -> list[Path]:
         """A stack that names none takes those of the workloads' project."""
@@ -53,14 +53,14 @@ class ProjectPackages:
             return found.parent.resolve() / found.name
         raise BadInput(f"There is no file {places[0]}. Check its path, or give `none`.")
 
-    def read(self, files: Sequence[Path]) -> Wishes:
+    def read(self, files: Sequence[Path]) -> ProjectRequirements:
         """Once, however many stacks have these files."""
         if (key := tuple(files)) not in self._read:
-            self._read[key] = read_wishes(files, next(iter(self._projects), None))
+            self._read[key] = read_requirements(files, next(iter(self._projects), None))
             self._sources.include(self._read[key].sources)
         return self._read[key]
 
-    def _tell(self, files: Sequence[Path], wishes: Wishes, entry: StackEntry) -> None:
+    def _tell(self, files: Sequence[Path], wishes: ProjectRequirements, entry: StackEntry) -> None:
         lines = [f"Packages: from {', '.join(map(shown, files))}."]
         framework = "torch" if entry.torch else "mxnet" if entry.mxnet else None
         if overridden := [f"{w.text} ({w.origin})" for w in wishes.overridden(framework)]:
@@ -78,7 +78,7 @@ class ProjectPackages:
             self._emit(Event("notice", line))
 
 
-def with_own_packages(workload: Workload, wishes: Sequence[Wishes]) -> Workload:
+def with_own_packages(workload: Workload, wishes: Sequence[ProjectRequirements]) -> Workload:
     """Those among its project's files are installed in its set-up, so an edit rebuilds nothing."""
     project, installs = workload.project, []
     for path in dict.fromkeys(path for each in wishes for path in each.local):

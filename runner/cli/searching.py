@@ -15,7 +15,7 @@ from runner.model.stack import Stack, StackRequest
 from runner.model.units import parse_duration
 from runner.search.change import MOST_TRIALS, RAREST, Goal
 from runner.search.rates import CONFIDENCE
-from runner.stacks.axes import Axis, AxisMaker, Span
+from runner.stacks.axes import Axis, AxisMaker, VersionRange
 from runner.stacks.matrix import values
 
 _AXES = ("torch", "mxnet", "cuda", "cudnn", "python")
@@ -68,8 +68,8 @@ def axis_of(arguments: Namespace, selection: Selection, maker: AxisMaker) -> Axi
         return maker.make(base, _package(arguments))
     if wide[0] in ("torch", "mxnet"):
         old, new = (_release(end, base, selection) for end in ends)
-        return maker.make(base, Span(wide[0], old, new))
-    return maker.make(base.model_copy(update={wide[0]: None}), Span(wide[0], *ends))
+        return maker.make(base, VersionRange(wide[0], old, new))
+    return maker.make(base.model_copy(update={wide[0]: None}), VersionRange(wide[0], *ends))
 
 
 def ladder_of(arguments: Namespace, selection: Selection, maker: AxisMaker) -> list[Stack]:
@@ -90,7 +90,7 @@ def ladder_of(arguments: Namespace, selection: Selection, maker: AxisMaker) -> l
         )
     elif not arguments.cuda:
         base = base.model_copy(update={"cuda": None})  # the one in a pin such as 1.7.1+cu110
-    return maker.ladder(base, (base.version or "").partition("+")[0], last)
+    return maker.each_release(base, (base.version or "").partition("+")[0], last)
 
 
 def _release(end: str, base: StackRequest, selection: Selection) -> str:
@@ -99,7 +99,7 @@ def _release(end: str, base: StackRequest, selection: Selection) -> str:
     return selection.resolver().resolve(base.model_copy(update={"version": end})).version or end
 
 
-def _package(arguments: Namespace) -> Span:
+def _package(arguments: Namespace) -> VersionRange:
     name, old, new = arguments.package
     try:
         values.requirement(f"{name}=={Version(old)},=={Version(new)}")
@@ -109,4 +109,6 @@ def _package(arguments: Namespace) -> Span:
         ) from None
     if name.lower() in ("torch", "pytorch"):
         raise BadInput("For torch itself, give --torch OLD NEW.")
-    return Span(canonicalize_name(name), str(Version(old)), str(Version(new)), is_package=True)
+    return VersionRange(
+        canonicalize_name(name), str(Version(old)), str(Version(new)), is_package=True
+    )

@@ -29,7 +29,7 @@ from runner.stacks.builds.resolve import Resolver
 from runner.stacks.matrix.entries import Entries, read_matrix, resolve_stacks
 from runner.stacks.matrix.schema import GpuEntry, StackEntry, located, validate
 from runner.stacks.matrix.workloads import project_at, read_workloads
-from runner.stacks.project.packages import Wishes
+from runner.stacks.project.packages import ProjectRequirements
 from runner.store.results import RESULTS_FOLDER
 
 DEFAULT_MATRIX = Path("matrix.yaml")
@@ -205,7 +205,7 @@ class Selection:
         pin = wishes[0].pin_of("torch") if wishes else None
         return pin or ("1.0" if getattr(self._arguments, "oldest", False) else None)
 
-    def _wishes(self) -> list[Wishes]:
+    def _wishes(self) -> list[ProjectRequirements]:
         """Of each set of files that a stack may have, also where the stack is named by its id."""
         named = self._arguments.requirements
         entries = self._file if self.has_files_stacks and not named else None

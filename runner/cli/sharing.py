@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from runner.cli.call import HOST_LACKS, INTERRUPTED, OK, Call
 from runner.cli.parser import program
-from runner.diagnosis.fit import best_first, fit
+from runner.diagnosis.suitability import best_first, suitability_of
 from runner.model.errors import BadInput
 from runner.model.events import Event
 from runner.model.files import check_replaceable
@@ -157,7 +157,10 @@ def _pull(call: Call) -> int:
     call.announce_device()
     failed_here = _failed_here(call)
     received = receive(arguments.wanted, known, failed_here, gpu, call.context)
-    pairs = [(each, fit(each.record, gpu.card if gpu else None, failed_here)) for each in received]
+    pairs = [
+        (each, suitability_of(each.record, gpu.card if gpu else None, failed_here))
+        for each in received
+    ]
     document = {"pulled": [views.received_document(*pair) for pair in pairs]}
     call.show(document, lambda out: views.show_received(out, pairs, program()))
     if any(each.smoke.interrupted for each in received):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from runner.model.failure import Cause
 
 # For each cause: plain words, and what to do next.
-WORDS: dict[Cause, tuple[str, str]] = {
+DESCRIPTIONS: dict[Cause, tuple[str, str]] = {
     "arch_unsupported": (
         "not built for this GPU",
         "This build has no code for this GPU's architecture. Use a build with another CUDA.",
@@ -179,7 +179,7 @@ _PAGE_FAULT_XID = 31
 
 
 @dataclass(frozen=True)
-class Clue:
+class ErrorLine:
     cause: Cause
     line: str
 

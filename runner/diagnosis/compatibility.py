@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from runner.diagnosis import pairing
+from runner.diagnosis import rule_facts
 from runner.diagnosis.rules import rules
 from runner.model.gpu import Card
 from runner.model.prediction import Contents, Ground, Prediction, Verdict
@@ -15,8 +15,8 @@ _WORST_FIRST: tuple[Verdict, ...] = ("fails", "unknown", "caveat", "runs")
 
 
 def predict(contents: Contents, card: Card) -> Prediction:
-    states, versions = pairing.states(contents, card), pairing.versions(contents, card)
-    wording = pairing.wording(contents, card)
+    states, versions = rule_facts.states(contents, card), rule_facts.versions(contents, card)
+    wording = rule_facts.wording(contents, card)
     applying = [rule for rule in rules() if rule.applies(states, versions)]
     verdict = next(v for v in _WORST_FIRST if v == "runs" or any(r.verdict == v for r in applying))
     grounds = tuple(rule.ground(wording) for rule in applying if rule.verdict == verdict)
@@ -37,7 +37,7 @@ def _why_it_runs(contents: Contents, card: Card) -> str:
     reason = f"It has kernels that run on the {card.name}"
     if card.driver:
         return f"{reason}, and driver {card.driver} is new enough."
-    return f"{reason}. It needs driver {pairing.wording(contents, card)['needs']} or newer."
+    return f"{reason}. It needs driver {rule_facts.wording(contents, card)['needs']} or newer."
 
 
 def suits(build: Build, card: Card | None) -> bool:
@@ -48,7 +48,7 @@ def can_start(build: Build, card: Card | None) -> bool:
     """Whether its kernels load as they are. A library in it may still fail, which is news."""
     if card is None:
         return True
-    states = pairing.states(Contents.of(build), card)
+    states = rule_facts.states(Contents.of(build), card)
     return states["driver"] != "too old" and states["kernels"] in ("cubin", "older cubin")
 
 

@@ -5,8 +5,8 @@ import signal
 from itertools import chain
 
 from runner.diagnosis import suite_output
-from runner.diagnosis.causes import WORDS, Clue, cause_of_line, cause_of_xid
-from runner.diagnosis.log import Reading, read_log
+from runner.diagnosis.causes import DESCRIPTIONS, ErrorLine, cause_of_line, cause_of_xid
+from runner.diagnosis.log import ParsedLog, read_log
 from runner.diagnosis.place import place_of
 from runner.diagnosis.signature import signature_of
 from runner.guest.output import DEADLINE_MARK
@@ -49,55 +49,55 @@ _HOST_MEMORY = re.compile(
 
 def explain(seen: Observation, line: str | None = None) -> Failure:
     """The first error, not the ones that followed from it. `line` names the error instead."""
-    reading = read_log(seen.log)
+    parsed = read_log(seen.log)
     if line:
-        clue = Clue(cause_of_line(line) or _cause_of_text(line, reading), line)
+        error = ErrorLine(cause_of_line(line) or _cause_of_text(line, parsed), line)
     else:
-        clue = _first_gpu_error(reading, seen) or _how_it_ended(reading, seen)
-    if clue.cause in ("python_error", "unknown") and not cause_of_line(clue.line):
+        error = _first_gpu_error(parsed, seen) or _how_it_ended(parsed, seen)
+    if error.cause in ("python_error", "unknown") and not cause_of_line(error.line):
         tests = suite_output.failed_tests(seen.log)
         if tests:
             return _of_tests(tests)
-    if clue.cause == "out_of_memory" and not cause_of_line(clue.line):
+    if error.cause == "out_of_memory" and not cause_of_line(error.line):
         advice = "The machine's own memory ran out, not the GPU's. Load less, or use fewer workers."
-        return failure_of(clue.cause, clue.line, summary="out of host memory", advice=advice)
-    if clue.cause == "timeout" and seen.hung:
+        return failure_of(error.cause, error.line, summary="out of host memory", advice=advice)
+    if error.cause == "timeout" and seen.hung:
         advice = "It had stopped working before its deadline. The log's end shows where it waits."
-        return failure_of(clue.cause, clue.line, summary="hung", advice=advice)
-    failure = failure_of(_refined(clue.cause, reading, seen), clue.line)
-    return failure.model_copy(update={"place": place_of(clue.line, seen.log)})
+        return failure_of(error.cause, error.line, summary="hung", advice=advice)
+    failure = failure_of(_refined(error.cause, parsed, seen), error.line)
+    return failure.model_copy(update={"place": place_of(error.line, seen.log)})
 
 
-def is_beyond_recovery(clue: Clue) -> bool:
-    return clue.cause in _STICKY or (clue.cause == "unknown" and "_STATUS_" in clue.line)
+def is_beyond_recovery(error: ErrorLine) -> bool:
+    return error.cause in _STICKY or (error.cause == "unknown" and "_STATUS_" in error.line)
 
 
 def hidden_error(seen: Observation) -> str | None:
     """A line that makes a failure of the trial, however the trial has ended."""
-    reading = read_log(seen.log)
-    fatal = (clue.line for clue in (*reading.errors, *reading.warnings) if _is_fatal(clue, reading))
+    parsed = read_log(seen.log)
+    fatal = (error.line for error in (*parsed.errors, *parsed.warnings) if _is_fatal(error, parsed))
     uncaught = (
         line
-        for line in reading.uncaught
+        for line in parsed.uncaught
         if not (_AT_SHUTDOWN.match(line) or cause_of_line(line) == "out_of_memory")
     )
     return next(chain(fatal, uncaught, _DIED.findall(seen.log)), None)
 
 
-def _is_fatal(clue: Clue, reading: Reading) -> bool:
+def _is_fatal(error: ErrorLine, parsed: ParsedLog) -> bool:
     """No script can go on from these, as it can from a lack of memory or of an algorithm."""
-    if not _IS_A_REPORT.search(clue.line):
+    if not _IS_A_REPORT.search(error.line):
         return False
-    if clue.cause in _STICKY:
+    if error.cause in _STICKY:
         return True
-    is_exception = clue in reading.errors or not _PYTHON_WARNING.search(clue.line)
-    return is_exception and bool(_FATAL_STATUS.search(clue.line))
+    is_exception = error in parsed.errors or not _PYTHON_WARNING.search(error.line)
+    return is_exception and bool(_FATAL_STATUS.search(error.line))
 
 
-def _cause_of_text(line: str, reading: Reading) -> Cause:
+def _cause_of_text(line: str, parsed: ParsedLog) -> Cause:
     if _DIED.match(line):
         return "crash"
-    return "python_error" if line in (*reading.uncaught, *reading.chain) else "unknown"
+    return "python_error" if line in (*parsed.uncaught, *parsed.chain) else "unknown"
 
 
 def _of_tests(tests: dict[str, str]) -> Failure:
@@ -119,60 +119,60 @@ def hung_on_error(seen: Observation) -> bool:
     return is_last and seen.silent_for > min(_LONG_SILENCE, seen.duration / 2)
 
 
-def _first_gpu_error(reading: Reading, seen: Observation) -> Clue | None:
-    at_the_end = reading.errors[reading.errors_before_chain :] if reading.chain else []
-    in_worker = any("DataLoader worker" in line for line in reading.chain)
+def _first_gpu_error(parsed: ParsedLog, seen: Observation) -> ErrorLine | None:
+    at_the_end = parsed.errors[parsed.errors_before_chain :] if parsed.chain else []
+    in_worker = any("DataLoader worker" in line for line in parsed.chain)
     ended_otherwise = (
-        seen.oom_killed or seen.timed_out or (reading.chain and seen.exit_code in (0, 1))
+        seen.oom_killed or seen.timed_out or (parsed.chain and seen.exit_code in (0, 1))
     )
     if ended_otherwise and not (at_the_end or in_worker):
         # It lived on after these and ended of something else, unless one was beyond recovery.
-        return next(filter(is_beyond_recovery, reading.errors), None)
-    serious = (c for c in reading.errors if c.cause not in _RECOVERABLE or c in at_the_end)
-    logged_as_warning = filter(is_beyond_recovery, reading.warnings)
-    return next(chain(serious, reading.errors, logged_as_warning), None)
+        return next(filter(is_beyond_recovery, parsed.errors), None)
+    serious = (c for c in parsed.errors if c.cause not in _RECOVERABLE or c in at_the_end)
+    logged_as_warning = filter(is_beyond_recovery, parsed.warnings)
+    return next(chain(serious, parsed.errors, logged_as_warning), None)
 
 
-def _how_it_ended(reading: Reading, seen: Observation) -> Clue:
+def _how_it_ended(parsed: ParsedLog, seen: Observation) -> ErrorLine:
     status = seen.exit_code or seen.hidden_exit or max(seen.python_exits, default=0)
     signal_name = seen.signal or _CRASHES.get(status)
     worker_killed = any(
-        "signal: Killed" in line or "exited unexpectedly" in line for line in reading.chain
+        "signal: Killed" in line or "exited unexpectedly" in line for line in parsed.chain
     )
     if seen.oom_killed and (signal_name == "SIGKILL" or worker_killed):
-        return Clue("out_of_memory", "Killed by the kernel when the host's memory ran out")
-    if seen.timed_out and not ((seen.python_raised and reading.chain) or hung_on_error(seen)):
-        return Clue("timeout", f"{'Hung' if seen.hung else 'Still running'} at the deadline")
+        return ErrorLine("out_of_memory", "Killed by the kernel when the host's memory ran out")
+    if seen.timed_out and not ((seen.python_raised and parsed.chain) or hung_on_error(seen)):
+        return ErrorLine("timeout", f"{'Hung' if seen.hung else 'Still running'} at the deadline")
     if signal_name:
-        line = reading.last_words or f"Killed by {signal_name}"
-        return Clue("out_of_memory" if _HOST_MEMORY.search(line) else "crash", line)
-    if reading.chain:
-        line = reading.chain[-1]
-        return Clue("out_of_memory" if _HOST_MEMORY.search(line) else "python_error", line)
+        line = parsed.abort_message or f"Killed by {signal_name}"
+        return ErrorLine("out_of_memory" if _HOST_MEMORY.search(line) else "crash", line)
+    if parsed.chain:
+        line = parsed.chain[-1]
+        return ErrorLine("out_of_memory" if _HOST_MEMORY.search(line) else "python_error", line)
     if fatal := _DIED.search(seen.log):
-        return Clue("crash", fatal[0])
+        return ErrorLine("crash", fatal[0])
     if seen.python_killed:
-        return Clue("crash", "Killed by a signal, which the shell did not pass on")
-    return Clue("unknown", f"Exit code {status}: {reading.last_line}".rstrip(": "))
+        return ErrorLine("crash", "Killed by a signal, which the shell did not pass on")
+    return ErrorLine("unknown", f"Exit code {status}: {parsed.last_line}".rstrip(": "))
 
 
-def _refined(cause: Cause, reading: Reading, seen: Observation) -> Cause:
+def _refined(cause: Cause, parsed: ParsedLog, seen: Observation) -> Cause:
     """Let the driver's Xids and the earlier warnings explain an error that says little."""
     from_xids = set(map(cause_of_xid, seen.xids))
     if "hardware" in from_xids and cause not in ("python_error", "shm"):
         return "hardware"
-    if cause != "unknown" or not reading.errors:
+    if cause != "unknown" or not parsed.errors:
         return cause
     # A kernel's assertion is printed when the context is torn down, which can be after the error.
-    if any(clue.cause == "device_assert" for clue in reading.errors):
+    if any(error.cause == "device_assert" for error in parsed.errors):
         return "device_assert"
-    if any(clue.cause == "arch_unsupported" for clue in reading.warnings):
+    if any(error.cause == "arch_unsupported" for error in parsed.warnings):
         return "arch_unsupported"
     return "illegal_access" if "illegal_access" in from_xids else cause
 
 
 def failure_of(cause: Cause, line: str, *, summary: str = "", advice: str = "") -> Failure:
-    usual_summary, usual_advice = WORDS[cause]
+    usual_summary, usual_advice = DESCRIPTIONS[cause]
     return Failure(
         cause=cause,
         summary=summary or usual_summary,

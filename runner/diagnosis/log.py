@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from runner.diagnosis.causes import Clue, cause_of_line
+from runner.diagnosis.causes import ErrorLine, cause_of_line
 from runner.guest.output import UNCAUGHT
 
 _LONGEST_LINE = 4000
@@ -23,40 +23,42 @@ _CHAINED = ("During handling of the above", "The above exception was the direct 
 
 
 @dataclass
-class Reading:
-    errors: list[Clue] = field(default_factory=list)
-    warnings: list[Clue] = field(default_factory=list)
+class ParsedLog:
+    errors: list[ErrorLine] = field(default_factory=list)
+    warnings: list[ErrorLine] = field(default_factory=list)
     chain: list[str] = field(default_factory=list)
     """The last exception, after those that led to it."""
     errors_before_chain: int = 0
     uncaught: list[str] = field(default_factory=list)
     """The exceptions that threads and children of `multiprocessing` have died of."""
-    last_words: str | None = None
+    abort_message: str | None = None
     """What a C++ exception said before the abort."""
     last_line: str = ""
 
 
-def read_log(log: str) -> Reading:
-    reading = Reading()
+def read_log(log: str) -> ParsedLog:
+    parsed = ParsedLog()
     chained = is_uncaught = False
     for line, is_exception in _said(log):
         if is_exception:
             if is_uncaught:
-                reading.uncaught.append(line)
-            elif chained and reading.uncaught[-1:] == reading.chain[-1:] != []:
-                reading.uncaught[-1] = line
+                parsed.uncaught.append(line)
+            elif chained and parsed.uncaught[-1:] == parsed.chain[-1:] != []:
+                parsed.uncaught[-1] = line
             if not chained:
-                reading.chain, reading.errors_before_chain = [], len(reading.errors)
-            reading.chain.append(line)
+                parsed.chain, parsed.errors_before_chain = [], len(parsed.errors)
+            parsed.chain.append(line)
         chained = not is_exception and (chained or line.startswith(_CHAINED))
         is_uncaught = not is_exception and (is_uncaught or bool(_UNCAUGHT.search(line)))
         if not _FRAME.match(line) and (cause := cause_of_line(line)):
             is_warning = not is_exception and _WARNING.search(line)
-            (reading.warnings if is_warning else reading.errors).append(Clue(cause, line.strip()))
+            (parsed.warnings if is_warning else parsed.errors).append(
+                ErrorLine(cause, line.strip())
+            )
         if "what():" in line:
-            reading.last_words = reading.last_words or line.strip()
-        reading.last_line = line.strip()
-    return reading
+            parsed.abort_message = parsed.abort_message or line.strip()
+        parsed.last_line = line.strip()
+    return parsed
 
 
 def without_source(log: str) -> str:

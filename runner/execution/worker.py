@@ -16,7 +16,7 @@ from runner.building.retries import PAUSES, despite_faults, pause
 from runner.building.threads import Prefetcher
 from runner.context import Context
 from runner.diagnosis.disturbances import Disturbance, disturbance_of, was_killed_for_memory
-from runner.diagnosis.hindsight import explained
+from runner.diagnosis.inference import with_inferred_cause
 from runner.diagnosis.measurement import differs, mismatch
 from runner.diagnosis.outcome import judge
 from runner.diagnosis.signature import signature_of
@@ -186,7 +186,7 @@ class Worker:
             problem = why_it_does_not_count(seen, outcome, failure, bundle)
             problem = problem or self._unfair(measured, loaded, seen, failure)
         if failure and not disturbance and (predicted := self.forecast(workload)):
-            failure = explained(failure, seen, predicted.prediction)
+            failure = with_inferred_cause(failure, seen, predicted.prediction)
         is_plain = workload.builtin and not (workload.env or workload.survive)
         result = TrialResult(
             id=str(uuid.uuid4()),

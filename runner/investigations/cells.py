@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from runner.diagnosis.hindsight import is_unforeseen
+from runner.diagnosis.inference import is_unpredicted
 from runner.diagnosis.stack_prediction import Forecast
 from runner.model.answer import Status
 from runner.model.errors import CudamatrixError, HostProblem, WorkloadLacks
@@ -175,7 +175,7 @@ class Run:
             return self.is_evidence(cell)
         failures = [trial.failure for trial, _ in cell.distinct_failures() if trial.failure]
         return forecast.prediction.verdict != "unknown" and any(
-            is_unforeseen(failure, forecast.prediction) for failure in failures
+            is_unpredicted(failure, forecast.prediction) for failure in failures
         )
 
     def is_evidence(self, cell: Cell) -> bool:

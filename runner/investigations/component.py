@@ -17,7 +17,7 @@ from runner.stacks.locking import pip_rules
 Resolve = Callable[[StackRequest], Stack]
 
 _FIELDS = ("cuda", "cudnn", "python")
-_COMES_WITH_TORCH = (*pip_rules.COMPANIONS, "triton")
+_COMES_WITH_TORCH = (*pip_rules.DOMAIN_LIBRARIES, "triton")
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Said:
+class StatedValue:
     value: str
     line: Line
 
@@ -41,11 +41,11 @@ class ReportedError:
 class ReportedStack:
     poster: str | None
     outcome: Claim | None
-    said: dict[str, Said]
+    said: dict[str, StatedValue]
     error: ReportedError | None = None
-    loose_cudas: tuple[Said, ...] = ()
+    loose_cudas: tuple[StatedValue, ...] = ()
     """Named without saying whether they are the build's, the system's or the driver's."""
-    other_gpus: tuple[Said, ...] = ()
+    other_gpus: tuple[StatedValue, ...] = ()
     lines: tuple[Line, ...] = field(default=(), repr=False, compare=False)
     """All that its poster wrote."""
 
@@ -58,5 +58,5 @@ class Report:
     stacks: tuple[ReportedStack, ...]
     """The opener's first."""
     tells_of_failure: bool
-    doubts: tuple[Said, ...] = ()
+    doubts: tuple[StatedValue, ...] = ()
     """Values that cannot be right, and so were left out."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.commands.run import RunRequest, run_matrix
 from runner.context import Context
-from runner.diagnosis.fit import best_first, best_of
+from runner.diagnosis.suitability import best_first, best_of
 from runner.engines.docker.exchange import Exchange, Image
 from runner.investigations.cells import Run
 from runner.model.errors import BadInput, HostProblem, suggest

@@ -33,7 +33,7 @@ Requests = dict[str, StackRequest]
 
 
 @dataclass(frozen=True)
-class Span:
+class VersionRange:
     """The range to search: from the first `old`.x to the last `new`.x.
 
     `name` is a key of `AXES`, or with `is_package` the name of a package.
@@ -78,7 +78,7 @@ class AxisMaker:
     """Whether this GPU and driver can load the build at all."""
     emit: Emit
 
-    def make(self, base: StackRequest, span: Span) -> Axis:
+    def make(self, base: StackRequest, span: VersionRange) -> Axis:
         requests = AXES["package" if span.is_package else span.name](self, base, span)
         stacks, skipped = {}, []
         for value, request in requests.items():
@@ -96,12 +96,14 @@ class AxisMaker:
             self.emit(Event("notice", f"Skipped: {reason}"))
         return Axis(span.name, list(stacks), list(stacks.values()))
 
-    def ladder(self, base: StackRequest, first: str, last: str | None) -> list[Stack]:
+    def each_release(self, base: StackRequest, first: str, last: str | None) -> list[Stack]:
         """One build of each release, with the packages of its own time."""
         family = catalogue.family_of(base)
         newest = max((build.version for build in family), key=Version)
         stacks = []
-        for release in _without_posts(Span("", first, last or newest), {b.version for b in family}):
+        for release in _without_posts(
+            VersionRange("", first, last or newest), {b.version for b in family}
+        ):
             build = self.build_of(base, release)
             with suppress(NeverBuilt):
                 held = {"version": release, "cuda": build.cuda if build else base.cuda}
@@ -138,7 +140,7 @@ class AxisMaker:
         return self.resolver.resolve(base.model_copy(update=held))
 
 
-def _releases(maker: AxisMaker, base: StackRequest, span: Span) -> Requests:
+def _releases(maker: AxisMaker, base: StackRequest, span: VersionRange) -> Requests:
     known = {build.version for build in catalogue.family_of(base)}
     newest = max(map(numbers, known), default=())
     if base.framework == "torch" and max(numbers(span.old), numbers(span.new)) > newest:
@@ -164,7 +166,7 @@ def _releases(maker: AxisMaker, base: StackRequest, span: Span) -> Requests:
     }
 
 
-def _cudas(maker: AxisMaker, base: StackRequest, span: Span) -> Requests:
+def _cudas(maker: AxisMaker, base: StackRequest, span: VersionRange) -> Requests:
     def in_span(request: StackRequest) -> list[Build]:
         own = (b for b in catalogue.family_of(request) if is_within(b.version, base.version or ""))
         inside = [b for b in own if span.pick([b.cuda or "0"])]
@@ -196,7 +198,7 @@ def _cudas(maker: AxisMaker, base: StackRequest, span: Span) -> Requests:
     }
 
 
-def _cudnns(maker: AxisMaker, base: StackRequest, span: Span) -> Requests:
+def _cudnns(maker: AxisMaker, base: StackRequest, span: VersionRange) -> Requests:
     _refuse_existing(base, span)
     stack = maker.held_still(base)
     if not (stack.build and stack.build.cudnn_package):
@@ -208,14 +210,14 @@ def _cudnns(maker: AxisMaker, base: StackRequest, span: Span) -> Requests:
     return {cudnn: stack.request.model_copy(update={"cudnn": cudnn}) for cudnn in span.pick(known)}
 
 
-def _pythons(maker: AxisMaker, base: StackRequest, span: Span) -> Requests:
+def _pythons(maker: AxisMaker, base: StackRequest, span: VersionRange) -> Requests:
     _refuse_existing(base, span)
     stack = maker.held_still(base)
     pythons = span.pick(stack.build.pythons if stack.build else ())
     return {python: stack.request.model_copy(update={"python": python}) for python in pythons}
 
 
-def _package_versions(maker: AxisMaker, base: StackRequest, span: Span) -> Requests:
+def _package_versions(maker: AxisMaker, base: StackRequest, span: VersionRange) -> Requests:
     if base.env:
         raise BadInput("An `env` stack is used as it is. Give --torch or --image instead.")
     stack, name = maker.held_still(base), canonicalize_name(span.name)
@@ -226,7 +228,7 @@ def _package_versions(maker: AxisMaker, base: StackRequest, span: Span) -> Reque
     }
 
 
-AXES: dict[str, Callable[[AxisMaker, StackRequest, Span], Requests]] = {
+AXES: dict[str, Callable[[AxisMaker, StackRequest, VersionRange], Requests]] = {
     "torch": _releases,
     "mxnet": _releases,
     "cuda": _cudas,
@@ -236,12 +238,12 @@ AXES: dict[str, Callable[[AxisMaker, StackRequest, Span], Requests]] = {
 }
 
 
-def _refuse_existing(base: StackRequest, span: Span) -> None:
+def _refuse_existing(base: StackRequest, span: VersionRange) -> None:
     if base.image or base.env:
         raise BadInput(f"An existing stack has its own {span.name}. Give --torch instead.")
 
 
-def _without_posts(span: Span, known: set[str]) -> list[str]:
+def _without_posts(span: VersionRange, known: set[str]) -> list[str]:
     """A .post release is the same code again."""
     return span.pick(v for v in known if v == truncate(v, 3) or truncate(v, 3) not in known)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.text import Text
 
-from runner.diagnosis.fit import Fit
+from runner.diagnosis.suitability import Suitability
 from runner.model.gpu import Card
 from runner.model.known_good import KnownGood
 from runner.model.text_files import shown
@@ -45,7 +45,7 @@ def _show_record(console: Console, record: KnownGood) -> None:
             indented(console, printable(f"{name}{own}: {figures}; {bound}"), by=4)
 
 
-def _show_fit(console: Console, found: Fit) -> None:
+def _show_fit(console: Console, found: Suitability) -> None:
     words, style = _SUITS[found.suits]
     indented(console, printable(f"{words}. {found.reason}"), style=style)
 
@@ -77,7 +77,7 @@ def sharing_document(sharing: "Sharing") -> Json:
 
 
 def show_records(
-    console: Console, ranked: Sequence[tuple[KnownGood, Fit]], card: Card | None
+    console: Console, ranked: Sequence[tuple[KnownGood, Suitability]], card: Card | None
 ) -> None:
     if not ranked:
         console.print("images/ has no records here. `share push` and `share save` write them.")
@@ -91,7 +91,7 @@ def show_records(
             _show_fit(console, found)
 
 
-def fit_document(record: KnownGood, found: Fit) -> Json:
+def fit_document(record: KnownGood, found: Suitability) -> Json:
     return record.document() | {"name": record.name, "suits": found.suits, "reason": found.reason}
 
 
@@ -107,12 +107,16 @@ def _uses(received: "Received") -> dict[str, str]:
     }
 
 
-def show_received(console: Console, pairs: Sequence[tuple["Received", Fit]], program: str) -> None:
+def show_received(
+    console: Console, pairs: Sequence[tuple["Received", Suitability]], program: str
+) -> None:
     for received, found in pairs:
         _show_one_received(console, received, found, program)
 
 
-def _show_one_received(console: Console, received: "Received", found: Fit, program: str) -> None:
+def _show_one_received(
+    console: Console, received: "Received", found: Suitability, program: str
+) -> None:
     _show_record(console, received.record)
     indented(console, "Verified: its layers and settings are those that the evidence is for.")
     _show_fit(console, found)
@@ -136,7 +140,7 @@ def _show_one_received(console: Console, received: "Received", found: Fit, progr
     show_command(console, "test it more", f"{program} run --image {received.name}")
 
 
-def received_document(received: "Received", found: Fit) -> Json:
+def received_document(received: "Received", found: Suitability) -> Json:
     (cell,) = received.smoke.cells
     smoke = {"status": cell.status, "reason": cell.reason, "device": received.smoke.device}
     here = {"image": received.name, "image_id": received.image.id, "smoke": smoke}

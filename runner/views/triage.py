@@ -7,7 +7,7 @@ from rich.text import Text
 
 from runner.bug_reports.findings import Finding
 from runner.commands.triage import Triage
-from runner.model.bug_report import FIELDS, OTHER_FIELDS, Line, ReportedStack, Said
+from runner.model.bug_report import FIELDS, OTHER_FIELDS, Line, ReportedStack, StatedValue
 from runner.views.console import indented, printable, show_command
 from runner.views.documents import Json
 
@@ -82,7 +82,7 @@ def _rows(stack: ReportedStack) -> Iterator[tuple[str, str, str]]:
         yield "another GPU", printable(said.value), _source(said)
 
 
-def _source(said: Said) -> str:
+def _source(said: StatedValue) -> str:
     return _quoted(said.line, [said.value])
 
 

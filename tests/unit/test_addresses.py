@@ -9,7 +9,7 @@ from runner.model.errors import BadInput, StackUnavailable
 from runner.model.lock import Lock
 from runner.model.stack import StackRequest
 from runner.stacks.indexes.sources import Sources
-from runner.stacks.project.requirement_files import read_wishes
+from runner.stacks.project.requirement_files import read_requirements
 
 SECRET = "Zq7-very-private-0451"
 WHEEL = "lib-1.0-py3-none-any.whl"
@@ -24,9 +24,9 @@ def read(tmp_path, monkeypatch):
 
     def read(text, name="requirements.txt"):
         (tmp_path / name).write_text(text)
-        wishes, sources = read_wishes([tmp_path / name]), Sources(tmp_path)
-        sources.include(wishes.sources)
-        return wishes.added_to(StackRequest(framework="torch")), sources
+        requirements, sources = read_requirements([tmp_path / name]), Sources(tmp_path)
+        sources.include(requirements.sources)
+        return requirements.added_to(StackRequest(framework="torch")), sources
 
     return read
 

@@ -8,7 +8,7 @@ import pytest
 from runner.diagnosis.compatibility import can_start, suits
 from runner.diagnosis.gpu_names import card_named
 from runner.model.stack import StackRequest
-from runner.stacks.axes import AXES, AxisMaker, Span
+from runner.stacks.axes import AXES, AxisMaker, VersionRange
 from runner.stacks.builds.resolve import Resolver
 from runner.stacks.indexes.sources import Sources
 from runner.stacks.locking import pip_rules
@@ -20,7 +20,7 @@ def axis(tmp_path):
         card, sources = gpu and card_named(gpu), Sources(tmp_path)
         resolver = Resolver(sources, partial(suits, card=card))
         maker = AxisMaker(resolver, sources, partial(can_start, card=card), lambda event: None)
-        return maker.make(StackRequest(framework="torch", **held), Span(name, old, new))
+        return maker.make(StackRequest(framework="torch", **held), VersionRange(name, old, new))
 
     return make
 

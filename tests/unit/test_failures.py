@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.diagnosis.causes import WORDS, cause_of_line
+from runner.diagnosis.causes import DESCRIPTIONS, cause_of_line
 from runner.diagnosis.failures import explain
 from runner.diagnosis.outcome import judge
 from runner.diagnosis.signature import signature_of
@@ -234,7 +234,7 @@ def test_signature_keeps_faults_apart():
 )
 def test_any_output_gets_a_cause_and_a_signature(lines, exit_code):
     failure = explain(Observation(exit_code=exit_code, log="\n".join(lines)))
-    assert failure.cause in WORDS
+    assert failure.cause in DESCRIPTIONS
     assert 0 < len(failure.signature) <= 200
 
 

@@ -8,7 +8,7 @@ from runner.cli import main
 from runner.model.errors import BadInput, StackUnavailable
 from runner.recipes.folder import write_recipe
 from runner.recipes.recipe import Recipe, read_lock
-from runner.stacks.project.packages import Wishes
+from runner.stacks.project.packages import ProjectRequirements
 from runner.stacks.project.pip_format import PipReader
 from tests.support.cli import ROOT
 
@@ -67,7 +67,7 @@ def test_package_is_no_option_wherever_it_is_written(matrix, tmp_path, text):
     with pytest.raises(BadInput, match="is not a package"):
         matrix.entries(json.dumps({"stacks": [{"torch": "1.6", "pip": text}]}))
     with pytest.raises(BadInput, match=r"pyproject\.toml:1: "):
-        Wishes().add(text, "pyproject.toml:1")
+        ProjectRequirements().add(text, "pyproject.toml:1")
     for key in ("pip", "links", "constraints"):
         assert_damaged(tmp_path, lambda lock, key=key: lock["inputs"].update({key: [text]}))
 
@@ -75,7 +75,7 @@ def test_package_is_no_option_wherever_it_is_written(matrix, tmp_path, text):
 def test_variable_cannot_add_a_line(tmp_path, monkeypatch):
     monkeypatch.setenv("PIN", "1\n-i https://evil.example")
     with pytest.raises(BadInput, match="is not a requirement"):
-        PipReader(Wishes(), tmp_path).read_line("six==${PIN}", "here", tmp_path)
+        PipReader(ProjectRequirements(), tmp_path).read_line("six==${PIN}", "here", tmp_path)
 
 
 def assert_damaged(folder, change):

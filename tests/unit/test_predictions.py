@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.diagnosis import pairing
+from runner.diagnosis import rule_facts
 from runner.diagnosis.compatibility import nearest_that_runs, predict
 from runner.diagnosis.gpu_names import card_named, known_cards
 from runner.diagnosis.rules import rules
@@ -99,7 +99,7 @@ def test_known_pairings(build, gpu, driver, expected):
     ],
 )
 def test_which_code_a_gpu_can_load(sass, ptx, fits):
-    assert {gpu: pairing.fit(Kernels(sass, ptx), gpu) for gpu in fits} == fits
+    assert {gpu: rule_facts.load_mode(Kernels(sass, ptx), gpu) for gpu in fits} == fits
 
 
 def test_what_else_is_installed_counts():
@@ -164,9 +164,9 @@ def test_newer_driver_hurts_only_a_dropped_card_and_the_nearest_never_fails(buil
 
 def test_every_rule_has_a_source_and_names_real_facts():
     contents, card = wheel("1.6.0/10.2"), card_named("T4")
-    facts = {*pairing.states(contents, card), *pairing.versions(contents, card)}
+    facts = {*rule_facts.states(contents, card), *rule_facts.versions(contents, card)}
     for rule in rules():
         assert rule.source
         assert rule.when.keys() <= facts
         assert rule.cause in (*get_args(Cause), None)
-        assert rule.ground(pairing.wording(contents, card)).reason.endswith(".")
+        assert rule.ground(rule_facts.wording(contents, card)).reason.endswith(".")

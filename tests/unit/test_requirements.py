@@ -11,9 +11,9 @@ from runner.model.errors import BadInput
 from runner.model.stack import StackRequest
 from runner.stacks.builds.resolve import Resolver
 from runner.stacks.indexes.sources import Sources
-from runner.stacks.project.packages import Wishes
+from runner.stacks.project.packages import ProjectRequirements
 from runner.stacks.project.pip_format import PipReader
-from runner.stacks.project.requirement_files import discover, read_wishes
+from runner.stacks.project.requirement_files import discover, read_requirements
 
 TORCH = StackRequest(framework="torch", version="1.6")
 
@@ -26,7 +26,7 @@ def read(tmp_path, monkeypatch):
         for each, content in {name: text, **others}.items():
             (tmp_path / each).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / each).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_wishes(discover(tmp_path), tmp_path)
+        return read_requirements(discover(tmp_path), tmp_path)
 
     return read
 
@@ -76,7 +76,7 @@ def test_encoding(read, save):
 def test_environment_that_conda_exported_in_a_windows_code_page(tmp_path):
     path = tmp_path / "environment.yml"
     path.write_bytes("dependencies:\r\n  - six\r\nprefix: C:\\Users\\José\r\n".encode("cp1252"))
-    assert read_wishes([path]).added_to(TORCH).pip == ("six",)
+    assert read_requirements([path]).added_to(TORCH).pip == ("six",)
 
 
 def test_includes_and_constraints_also_in_a_circle(read):
@@ -87,11 +87,11 @@ def test_includes_and_constraints_also_in_a_circle(read):
 
 def test_index_lines_are_kept_but_for_pytorchs_own(read, monkeypatch):
     monkeypatch.setenv("TOKEN", "secret")
-    wishes = read(
+    requirements = read(
         "-f https://download.pytorch.org/whl/torch_stable.html\n"
         "-i https://${TOKEN}@index.example/simple --trusted-host index.example"
     )
-    assert wishes.sources.places == {
+    assert requirements.sources.places == {
         "index_url": ["https://secret@index.example/simple"],
         "trusted_hosts": ["index.example"],
     }
@@ -110,11 +110,13 @@ def test_index_lines_are_kept_but_for_pytorchs_own(read, monkeypatch):
         ("torch", None),
     ],
 )
-def test_stacks_torch_and_its_companions_override_the_files(read, line, pin):
-    wishes = read(f"{line}\ntorchvision==0.3.0\nnvidia-cudnn-cu12==9.1\npkg-resources==0.0.0\nsix")
-    assert wishes.pin_of("torch") == pin
-    assert wishes.added_to(TORCH).pip == ("six", "torchvision")
-    assert not wishes.added_to(TORCH).links
+def test_stacks_torch_and_its_domain_libraries_override_the_files(read, line, pin):
+    requirements = read(
+        f"{line}\ntorchvision==0.3.0\nnvidia-cudnn-cu12==9.1\npkg-resources==0.0.0\nsix"
+    )
+    assert requirements.pin_of("torch") == pin
+    assert requirements.added_to(TORCH).pip == ("six", "torchvision")
+    assert not requirements.added_to(TORCH).links
 
 
 def test_torchtext_is_unpinned_only_where_it_takes_one_torch(read):
@@ -151,8 +153,8 @@ dependencies:
 
 
 def test_conda_environment(read):
-    wishes = read(ENVIRONMENT, "environment.yml", **{"more.txt": "six"})
-    request = wishes.added_to(TORCH)
+    requirements = read(ENVIRONMENT, "environment.yml", **{"more.txt": "six"})
+    request = requirements.added_to(TORCH)
     assert request.pip == (
         "librosa<0.7,>=0.6",
         "numpy<1.17,>=1.16",
@@ -162,7 +164,7 @@ def test_conda_environment(read):
         "tensorflow==1.14.0.*",
         "tqdm==4.32",
     )
-    assert (wishes.pin_of("torch"), request.python_hint) == ("1.1.0", "==3.6.*")
+    assert (requirements.pin_of("torch"), request.python_hint) == ("1.1.0", "==3.6.*")
     assert request.origins["tqdm==4.32"] == "environment.yml:19"
 
 
@@ -196,13 +198,21 @@ docs = {version = "1", optional = true}
     ],
 )
 def test_python_project(read, name, text, expected):
-    wishes = read(text, name)
-    assert (list(wishes.added_to(TORCH).pip), wishes.pin_of("torch")) == (expected, "1.7.1")
+    requirements = read(text, name)
+    assert (list(requirements.added_to(TORCH).pip), requirements.pin_of("torch")) == (
+        expected,
+        "1.7.1",
+    )
 
 
 def test_package_in_the_project_brings_its_dependencies(read, tmp_path):
-    wishes = read("-e ./libs/mine", **{"libs/mine/setup.py": "setup(install_requires=['six'])"})
-    assert (list(wishes.local), wishes.added_to(TORCH).pip) == ([tmp_path / "libs/mine"], ("six",))
+    requirements = read(
+        "-e ./libs/mine", **{"libs/mine/setup.py": "setup(install_requires=['six'])"}
+    )
+    assert (list(requirements.local), requirements.added_to(TORCH).pip) == (
+        [tmp_path / "libs/mine"],
+        ("six",),
+    )
 
 
 @pytest.mark.parametrize(
@@ -264,12 +274,12 @@ PIECES = [
 
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=8).map("".join))
 def test_any_line_is_refused_or_stays_one_requirement(tmp_path_factory, line):
-    wishes, folder = Wishes(), tmp_path_factory.getbasetemp()
+    requirements, folder = ProjectRequirements(), tmp_path_factory.getbasetemp()
     try:
-        PipReader(wishes, folder).read_line(line, "here", folder)
+        PipReader(requirements, folder).read_line(line, "here", folder)
     except BadInput:
         return
-    for wish in wishes.packages:
-        assert wish.text.isprintable()
-        assert wish.is_link or Requirement(wish.text).name
-        assert not wish.text.startswith("-")
+    for each in requirements.packages:
+        assert each.text.isprintable()
+        assert each.is_link or Requirement(each.text).name
+        assert not each.text.startswith("-")

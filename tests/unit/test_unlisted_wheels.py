@@ -50,13 +50,13 @@ def lock(matrix, index, tmp_path):
 
 
 @pytest.mark.parametrize("tag", [ANY_PYTHON, "py310-none-linux_x86_64", "cp311-none-linux_x86_64"])
-def test_companion_without_a_python_abi_comes_from_the_index(index, lock, tag):
+def test_domain_library_without_a_python_abi_comes_from_the_index(index, lock, tag):
     add_torch(index, "2.14.1", "12.6")
     index.add_to_pytorch("cu126", wheel("torchvision", "0.29.2+cu126", tag=tag))
     assert lock("{torch: 2.14.1, cuda: 12.6, pip: torchvision}")[1:] == ["0.29.2+cu126"]
 
 
-def test_companion_of_the_users_choice_comes_from_the_index(index, lock):
+def test_domain_library_of_the_users_choice_comes_from_the_index(index, lock):
     add_torch(index, "2.14.0", "12.6")
     for version, torch in [("0.28.0", "2.13.0"), ("0.29.0", "2.14.0"), ("0.29.0.post1", "2.15")]:
         built = wheel("torchvision", f"{version}+cu126", requires=[f"torch=={torch}"], tag=CP311)
@@ -74,7 +74,7 @@ def test_companion_of_the_users_choice_comes_from_the_index(index, lock):
         ("__version__ = '0.23.0'", "", None),
     ],
 )
-def test_pypis_companion_is_taken_only_if_it_would_load(index, lock, says, check, refused):
+def test_pypis_domain_library_is_taken_only_if_it_would_load(index, lock, says, check, refused):
     add_torch(index, "2.8.0", "12.6")
     index.add(on_pypi("torchvision", "0.23.0", says, check))
     entry = "{torch: 2.8.0, cuda: 12.6, pip: torchvision}"
@@ -85,7 +85,7 @@ def test_pypis_companion_is_taken_only_if_it_would_load(index, lock, says, check
         assert lock(entry) == ["2.8.0+cu126"]
 
 
-def test_another_release_stands_in_for_a_missing_companion(index, lock):
+def test_another_release_stands_in_for_a_missing_domain_library(index, lock):
     add_torch(index, "2.13.0", "12.6")
     index.add(on_pypi("torchaudio", "2.11.0", "__version__ = '2.11.0+cu130'", SAME_MINOR))
     later = wheel("torchaudio", "2.11.1+cu126", requires=["torch>=2.11"], tag=ANY_PYTHON)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_PATIENCE = 900  # seconds; a mirror without shards has hundreds of megabytes of index
+_TIMEOUT = 900  # seconds; a mirror without shards has hundreds of megabytes of index
 _PLATFORMS: Final = ("linux-64", "noarch")
 # Fixed, so that a lock does not depend on the machine that made it. No driver is too old here.
 _VIRTUAL_PACKAGES = {"__unix": "0", "__linux": "4.18", "__glibc": "2.28", "__cuda": "99"}
@@ -111,7 +111,7 @@ def _ask(sources: Sources, question: Callable[[Gateway, str], Awaitable[T]]) -> 
         # rattler writes the channel's address into its cache, so with a login none is kept.
         cache = sources.cache / "conda" if sources.redact(channel) == channel else Path(scratch)
         gateway = rattler.Gateway(cache_dir=cache)
-        return await asyncio.wait_for(question(gateway, channel), _PATIENCE)
+        return await asyncio.wait_for(question(gateway, channel), _TIMEOUT)
 
     with (
         tempfile.TemporaryDirectory(prefix="cudamatrix-") as scratch,

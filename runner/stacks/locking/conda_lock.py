@@ -9,7 +9,7 @@ from runner.model.stack import Stack
 from runner.model.versions import numbers
 from runner.stacks.indexes import conda
 from runner.stacks.indexes.sources import Sources
-from runner.stacks.locking.pip_rules import COMPANIONS, by_name
+from runner.stacks.locking.pip_rules import DOMAIN_LIBRARIES, by_name
 
 _CUDA_LIBRARY = re.compile(
     r"cuda.*|cudnn|nccl|(lib)?magma.*|libcu(blas|dnn|dss|fft|file|rand|solver|sparse).*|libnv.*"
@@ -43,7 +43,7 @@ def specs_of(stack: Stack) -> list[str]:
     if build.source == "conda-forge":
         assert build.cuda
         specs.append(f"pytorch =={build.version} cuda{build.cuda.replace('.', '')}*")
-        specs += [name for name in COMPANIONS if name in by_name(stack.request.pip)]
+        specs += [name for name in DOMAIN_LIBRARIES if name in by_name(stack.request.pip)]
     # Left free, the solver takes the newest toolkit of the same major.
     toolkit = "cudatoolkit" if numbers(build.cuda or "") < (12,) else "cuda-version"
     specs.append(f"{toolkit} {build.cuda}.*")

@@ -19,7 +19,7 @@ from runner.stacks.locking import pip_rules
 _CHECKS_CUDA = re.compile(r"\w+/(__init__|_?extension|_extension/utils)\.py")
 
 
-class Companions:
+class DomainLibraries:
     """Of a stack whose torch comes from PyTorch's own index."""
 
     def __init__(self, sources: Sources, web: Web, index: TorchIndex, stack: Stack) -> None:
@@ -31,12 +31,12 @@ class Companions:
     def from_index(self) -> list[IndexWheel]:
         """Those that the stack asks for, less any whose build on PyPI will do."""
         wanted = pip_rules.by_name(self._stack.request.pip)
-        names = (name for name in pip_rules.COMPANIONS if name in wanted)
+        names = (name for name in pip_rules.DOMAIN_LIBRARIES if name in wanted)
         return list(filter(None, (self._choose(name, wanted[name].specifier) for name in names)))
 
     def _choose(self, name: str, allowed: SpecifierSet) -> IndexWheel | None:
         cuda = self._build.cuda or ""
-        if usual := pip_rules.companions(self._stack, self._build).get(name):
+        if usual := pip_rules.domain_libraries(self._stack, self._build).get(name):
             if wheel := self._index.find(self._web, name, usual, cuda, self._python):
                 return wheel
             if not self._wrong_cuda_on_pypi(f"{name}==={usual}"):

@@ -13,8 +13,8 @@ from runner.stacks.indexes import uv
 from runner.stacks.indexes.sources import Sources
 from runner.stacks.indexes.torch_index import IndexWheel, TorchIndex, expected_wheel
 from runner.stacks.indexes.web import Unreachable, Web
-from runner.stacks.locking.domain_libraries import Companions
-from runner.stacks.locking.pip_lock import Given
+from runner.stacks.locking.domain_libraries import DomainLibraries
+from runner.stacks.locking.pip_lock import GivenPackage
 
 _NO_HASH = "No hash: PyTorch's index could not be reached. The first fetch adds one."
 
@@ -25,8 +25,8 @@ class LockedWheel:
     requires: tuple[str, ...]
 
     @property
-    def given(self) -> Given:
-        return Given(self.package.version, self.requires)
+    def given(self) -> GivenPackage:
+        return GivenPackage(self.package.version, self.requires)
 
 
 class IndexLocker:
@@ -41,7 +41,7 @@ class IndexLocker:
             return []
         try:
             wheels = [self._index.torch(web, build.version, build.cuda, python)]
-            wheels += Companions(self._sources, web, self._index, stack).from_index()
+            wheels += DomainLibraries(self._sources, web, self._index, stack).from_index()
             for wheel in wheels:
                 if wheel not in self._locked:
                     self._locked[wheel] = self._read(web, wheel, Progress(self._emit, stack.id))
@@ -82,10 +82,10 @@ class IndexLocker:
         """What PyPI's build of the same release needs, less the libraries of its own CUDA."""
         release = f"torch=={truncate(build.version, 3)}"
         try:
-            (twin,) = uv.resolve(self._sources, [release], uv.LINUX, "--no-deps", python=python)
+            (on_pypi,) = uv.resolve(self._sources, [release], uv.LINUX, "--no-deps", python=python)
         except uv.Unsatisfiable:
             return ()
-        with web.wheel(twin.files[0].url) as contents:
+        with web.wheel(on_pypi.files[0].url) as contents:
             return tuple(
                 r for r in contents.requirements() if not r.startswith(("nvidia-", "cuda-"))
             )

@@ -28,7 +28,7 @@ from runner.stacks.locking import (
 )
 from runner.stacks.locking.conda_lock import CondaPart
 from runner.stacks.locking.index_lock import IndexLocker
-from runner.stacks.locking.pip_lock import Given, PipProblem
+from runner.stacks.locking.pip_lock import GivenPackage, PipProblem
 
 # What old source packages take for granted.
 _FOR_SETUP_PY = ("wheel", "cython")
@@ -72,7 +72,8 @@ class Locker:
         # A torchvision that only came along with another package must match torch as well.
         locked = {package.name for layer in layers for package in layer.pip}
         unnamed = (
-            locked.intersection(pip_rules.COMPANIONS) - pip_rules.by_name(stack.request.pip).keys()
+            locked.intersection(pip_rules.DOMAIN_LIBRARIES)
+            - pip_rules.by_name(stack.request.pip).keys()
         )
         if unnamed:
             request = stack.request.model_copy(
@@ -200,9 +201,9 @@ def _hashed(pin: uv.Pin, web: Web) -> PipPackage:
     )
 
 
-def _as_given(versions: Mapping[str, str]) -> dict[str, Given]:
+def _as_given(versions: Mapping[str, str]) -> dict[str, GivenPackage]:
     given = {}
     for name, version in versions.items():
         with suppress(ValueError):  # not a name or version that pip could be asked for
-            given[str(canonicalize_name(name, validate=True))] = Given(str(Version(version)))
+            given[str(canonicalize_name(name, validate=True))] = GivenPackage(str(Version(version)))
     return given

@@ -28,7 +28,7 @@ _NEVER_BUILT = tuple(f"--only-binary={name}" for name in _HARD_TO_BUILD.split())
 
 
 @dataclass(frozen=True)
-class Given:
+class GivenPackage:
     """A package that comes from elsewhere. Others must fit it, and never replace it."""
 
     version: str
@@ -40,7 +40,7 @@ class PipProblem:
     python: str
     requirements: Sequence[str]
     as_of: date | None
-    given: Mapping[str, Given] = field(default_factory=dict)
+    given: Mapping[str, GivenPackage] = field(default_factory=dict)
     constraints: Sequence[str] = ()
     overrides: Sequence[str] = ()
     links: Sequence[str] = ()
@@ -138,7 +138,7 @@ def _end_of(day: date) -> str:
 
 
 @contextmanager
-def _stand_ins(given: Mapping[str, Given]) -> Iterator[list[str]]:
+def _stand_ins(given: Mapping[str, GivenPackage]) -> Iterator[list[str]]:
     """Constraints that bind each given package to an empty wheel with its name and needs."""
     with tempfile.TemporaryDirectory(prefix="cudamatrix-") as folder:
         constraints = []

@@ -11,9 +11,9 @@ from packaging.utils import canonicalize_name
 from runner.model.stack import Build, Stack
 from runner.model.versions import numbers
 from runner.stacks.builds.catalogue import framework_of
-from runner.stacks.locking.pip_lock import Given, PipProblem
+from runner.stacks.locking.pip_lock import GivenPackage, PipProblem
 
-COMPANIONS = ("torchvision", "torchaudio")
+DOMAIN_LIBRARIES = ("torchvision", "torchaudio")
 CUDA_WHEEL = re.compile(r"nvidia-.*|cuda-toolkit")
 # Long enough for the matching torchvision, short enough to miss the NumPy 2 after torch 2.2.2.
 _GRACE = timedelta(days=30)
@@ -31,10 +31,10 @@ def by_name(requirements: Iterable[str]) -> dict[str, Requirement]:
     return {canonicalize_name(r.name): r for r in map(Requirement, requirements)}
 
 
-def companions(stack: Stack, build: Build) -> dict[str, str]:
-    """The releases that match this torch, of the companions that were asked for."""
+def domain_libraries(stack: Stack, build: Build) -> dict[str, str]:
+    """The releases that match this torch, of torchvision and torchaudio, that were asked for."""
     wanted = by_name(stack.request.pip)
-    matching = {name: getattr(build, name) for name in COMPANIONS if name in wanted}
+    matching = {name: getattr(build, name) for name in DOMAIN_LIBRARIES if name in wanted}
     return {
         name: release
         for name, release in matching.items()
@@ -43,14 +43,14 @@ def companions(stack: Stack, build: Build) -> dict[str, str]:
 
 
 def problems_for_build(
-    stack: Stack, python: str, given: Mapping[str, Given]
+    stack: Stack, python: str, given: Mapping[str, GivenPackage]
 ) -> Iterator[PipProblem]:
     """What we would like, and then only what the user asked for."""
     build = stack.build
     assert build
     # `===` passes over a mirror's 2.1.0+cpu or +cu118, which `==2.1.0` would accept.
     framework = "torch" if "torch" in given else f"{build.package}==={build.version}"
-    asked = [framework, *stack.request.pip, *_companion_pins(stack, build, given)]
+    asked = [framework, *stack.request.pip, *_domain_library_pins(stack, build, given)]
     # Few releases declare these two, though most use them and break on much newer ones.
     implied = [] if build.source == "conda-forge" else ["numpy", "setuptools"]
     limits = _known_limits(build)
@@ -65,10 +65,10 @@ def problems_for_build(
 
 
 def _problem(
-    stack: Stack, python: str, asked: list[str], day: date | None, given: Mapping[str, Given]
+    stack: Stack, python: str, asked: list[str], day: date | None, given: Mapping[str, GivenPackage]
 ) -> PipProblem:
     request = stack.request
-    may_build = bool(request.links or by_name(request.pip).keys() - set(COMPANIONS))
+    may_build = bool(request.links or by_name(request.pip).keys() - set(DOMAIN_LIBRARIES))
     return PipProblem(
         python, asked, day, given, request.constraints, links=request.links, may_build=may_build
     )
@@ -79,7 +79,7 @@ def _limited(problem: PipProblem, limits: Iterable[str]) -> PipProblem:
 
 
 def problems_for_image(
-    stack: Stack, build: Build | None, python: str, installed: Mapping[str, Given]
+    stack: Stack, build: Build | None, python: str, installed: Mapping[str, GivenPackage]
 ) -> Iterator[PipProblem]:
     """First keep all that the image has and `pip` allows; then only its framework and CUDA."""
     wanted = by_name(stack.request.pip)
@@ -89,14 +89,16 @@ def problems_for_image(
         for name, package in installed.items()
         if name not in wanted or wanted[name].specifier.contains(package.version, prereleases=True)
     }
-    asked = [*stack.request.pip, *(_companion_pins(stack, build, kept) if build else [])]
+    asked = [*stack.request.pip, *(_domain_library_pins(stack, build, kept) if build else [])]
     yield _problem(stack, python, asked, as_of(stack, build), kept)
     freer = _problem(stack, python, asked, as_of(stack, build), fixed)
     yield _limited(freer, _known_limits(build) if build else [])
 
 
-def _companion_pins(stack: Stack, build: Build, given: Mapping[str, Given]) -> list[str]:
-    matching = companions(stack, build).items()
+def _domain_library_pins(
+    stack: Stack, build: Build, given: Mapping[str, GivenPackage]
+) -> list[str]:
+    matching = domain_libraries(stack, build).items()
     return [f"{name}==={release}" for name, release in matching if name not in given]
 
 

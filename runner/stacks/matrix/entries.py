@@ -21,7 +21,7 @@ from runner.stacks.matrix.schema import (
     located,
     validate,
 )
-from runner.stacks.project.packages import Wishes
+from runner.stacks.project.packages import ProjectRequirements
 from runner.stacks.yaml_files.document import read_document
 
 MAX_COMBINATIONS = 2000
@@ -35,7 +35,7 @@ class Entries:
     content: MatrixFile
     folder: Path
     where: Callable[[Sequence[str | int]], str]
-    wishes: Mapping[int, Wishes] = field(default_factory=dict)
+    requirements: Mapping[int, ProjectRequirements] = field(default_factory=dict)
     """What the files of packages ask for, by the place of the stack that has them."""
 
     def __post_init__(self) -> None:
@@ -56,10 +56,10 @@ class Entries:
             raise located(self.where(("stacks", index)), problem)
 
     def requests(self, index: int) -> list[StackRequest]:
-        entry, wishes = self.content.stacks[index], self.wishes.get(index)
+        entry, requirements = self.content.stacks[index], self.requirements.get(index)
         expect = {self._workload_called(name): outcome for name, outcome in entry.expect.items()}
         requests = _requests(entry.model_copy(update={"expect": expect}), self.folder)
-        return list(map(wishes.added_to, requests) if wishes else requests)
+        return list(map(requirements.added_to, requests) if requirements else requests)
 
     def _workload_called(self, name: str) -> str:
         """A built-in one in any letter case, unless the user has one of that very name."""

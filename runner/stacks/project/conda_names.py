@@ -3,7 +3,7 @@
 import re
 
 from runner.model.errors import BadInput
-from runner.stacks.project.packages import Wishes
+from runner.stacks.project.packages import ProjectRequirements
 
 _LIMIT = r"[<>=!~]{0,2}[\d*][\w.*+]*"
 _SPEC = re.compile(rf"(?:\S+::)?([\w.-]+) ?({_LIMIT}(?:[,|]{_LIMIT})*)?(?:[= ]([\w*.+]+))?")
@@ -47,7 +47,7 @@ _NOT_PYTHON = re.compile(
 )
 
 
-def add(wishes: Wishes, spec: str, origin: str) -> None:
+def add(requirements: ProjectRequirements, spec: str, origin: str) -> None:
     """`spec` is as conda takes it: `numpy`, `numpy=1.16`, `pytorch::pytorch=1.1.0=py3.7_0`."""
     tidy = re.sub(r"(?<=[<>=,|]) ", "", " ".join(spec.split()))
     tidy = re.sub(r"(\.[\d*]+) ?,? ?(?=[<>!])", r"\1,", tidy)
@@ -61,9 +61,9 @@ def add(wishes: Wishes, spec: str, origin: str) -> None:
     is_native = build is not None and "py" not in build and "*" not in build
     is_native &= not _METAPACKAGE.fullmatch(name)
     if name != "python" and name not in _RENAMED and (is_native or _NOT_PYTHON.fullmatch(name)):
-        wishes.leave_out(name, "no Python package; `system` adds Debian's")
+        requirements.leave_out(name, "no Python package; `system` adds Debian's")
     else:
-        wishes.add(
+        requirements.add(
             _RENAMED.get(name, name) + _specifier(version, name in ("python", *_BY_SERIES)), origin
         )
 

@@ -18,7 +18,7 @@ from runner.model.stack import Framework, StackRequest
 from runner.model.versions import numbers
 from runner.stacks.builds.catalogue import framework_of
 from runner.stacks.indexes.sources import ProjectSources
-from runner.stacks.locking.pip_rules import COMPANIONS, by_name
+from runner.stacks.locking.pip_rules import DOMAIN_LIBRARIES, by_name
 
 # What `pip freeze` picks up on Ubuntu, Windows and Anaconda, and no index has for Linux.
 _NOT_INSTALLABLE = re.compile(
@@ -29,13 +29,13 @@ _COMES_WITH_TORCH = re.compile(
     r"torchvision|torchaudio|triton|nvidia-(?!dali).*-cu1\d|cuda-toolkit"
 )
 _TIED_TEXT = re.compile(r"(?i)torchtext==0\.([89]|1\d)")  # each of these takes one torch only
-_UNPINNED = {*COMPANIONS, "torchtext"}
+_UNPINNED = {*DOMAIN_LIBRARIES, "torchtext"}
 _MOST_PACKAGES = 2000
 _TORCHS_INDEX = "download.pytorch.org"
 
 
 @dataclass(frozen=True)
-class Wish:
+class ProjectRequirement:
     text: str
     origin: str
     """The file and line."""
@@ -49,9 +49,9 @@ class Wish:
 
 
 @dataclass
-class Wishes:
-    packages: list[Wish] = field(default_factory=list)
-    constraints: list[Wish] = field(default_factory=list)
+class ProjectRequirements:
+    packages: list[ProjectRequirement] = field(default_factory=list)
+    constraints: list[ProjectRequirement] = field(default_factory=list)
     local: dict[Path, str] = field(default_factory=dict)
     """Packages among the project's own files, and where each is asked for."""
     python: str | None = None
@@ -77,8 +77,8 @@ class Wishes:
         elif requirement.url:
             self.add_link(requirement.url, origin, requirement, written)
         else:
-            wishes = self.constraints if is_constraint else self.packages
-            _append(wishes, Wish(str(requirement), origin, name))
+            requirements = self.constraints if is_constraint else self.packages
+            _append(requirements, ProjectRequirement(str(requirement), origin, name))
 
     def add_link(
         self, url: str, origin: str, named: Requirement | None, written: str | None = None
@@ -105,7 +105,7 @@ class Wishes:
         if named:
             named.url = url
         name = canonicalize_name(named.name) if named else None
-        _append(self.packages, Wish(str(named or url), origin, name, is_link=True))
+        _append(self.packages, ProjectRequirement(str(named or url), origin, name, is_link=True))
 
     def add_index(self, kind: str, url: str) -> None:
         # Each stack's torch is chosen by its own file, so PyTorch's index has nothing to add.
@@ -114,23 +114,23 @@ class Wishes:
 
     def pin_of(self, framework: str) -> str | None:
         """The oldest release that the files allow, as in 1.1.0 or 1.7.1+cu110."""
-        wishes = (w for w in self.packages + self.constraints if w.framework == framework)
-        for wish in sorted(wishes, key=lambda wish: not _is_for_linux(wish)):
+        requirements = (r for r in self.packages + self.constraints if r.framework == framework)
+        for line in sorted(requirements, key=lambda line: not _is_for_linux(line)):
             found = re.search(
                 r"(?:[=~>]=|torch-)(\d+(?:\.\d+){0,2})(?:\.post\d+)?(?:(?:\+|%2B)(cu\d+))?",
-                wish.text.partition(";")[0],
+                line.text.partition(";")[0],
             )
             if found:
                 return "+".join(filter(None, found.groups()))
         return None
 
-    def overridden(self, framework: str | None) -> list[Wish]:
+    def overridden(self, framework: str | None) -> list[ProjectRequirement]:
         """The lines that the stack's own build takes the place of. An image's may be either."""
         frameworks = [framework] if framework else get_args(Framework)
 
-        def is_the_stacks(wish: Wish) -> bool:
-            is_torchs = _COMES_WITH_TORCH.fullmatch(wish.name or "") or _TIED_TEXT.match(wish.text)
-            return wish.framework in frameworks or bool(is_torchs and "torch" in frameworks)
+        def is_the_stacks(line: ProjectRequirement) -> bool:
+            is_torchs = _COMES_WITH_TORCH.fullmatch(line.name or "") or _TIED_TEXT.match(line.text)
+            return line.framework in frameworks or bool(is_torchs and "torch" in frameworks)
 
         return list(filter(is_the_stacks, self.packages + self.constraints))
 
@@ -138,39 +138,39 @@ class Wishes:
         """The stack's own `pip` wins where both name a package."""
         overridden = set(self.overridden(request.framework))
         own = set(by_name(request.pip))
-        kept = [w for w in self.packages if w not in overridden and w.name not in own]
-        limits = [w for w in self.constraints if w not in overridden and w.name not in own]
-        companions = {str(w.name) for w in self.packages if w in overridden} & _UNPINNED - own
+        kept = [r for r in self.packages if r not in overridden and r.name not in own]
+        limits = [r for r in self.constraints if r not in overridden and r.name not in own]
+        unpinned = {str(r.name) for r in self.packages if r in overridden} & _UNPINNED - own
         pin = numbers(self.pin_of("torch") or "2")
         return request.model_copy(
             update={
                 "pip": (
                     *request.pip,
-                    *sorted(companions | {w.text for w in kept if not w.is_link}),
+                    *sorted(unpinned | {r.text for r in kept if not r.is_link}),
                 ),
-                "links": tuple(sorted({wish.text for wish in kept if wish.is_link})),
-                "constraints": tuple(sorted({wish.text for wish in limits})),
-                "origins": {wish.text: wish.origin for wish in kept + limits},
+                "links": tuple(sorted({line.text for line in kept if line.is_link})),
+                "constraints": tuple(sorted({line.text for line in limits})),
+                "origins": {line.text: line.origin for line in kept + limits},
                 # Pins of that age have no wheels for a much later Python.
                 "python_hint": self.python or ("<3.8" if pin < (1, 8) else "<3.10" * (pin < (2,))),
             }
         )
 
 
-def _append(wishes: list[Wish], wish: Wish) -> None:
-    if len(wishes) >= _MOST_PACKAGES:
-        raise BadInput(f"{wish.origin}: this is past {_MOST_PACKAGES:,} packages. List fewer.")
-    wishes.append(wish)
+def _append(requirements: list[ProjectRequirement], line: ProjectRequirement) -> None:
+    if len(requirements) >= _MOST_PACKAGES:
+        raise BadInput(f"{line.origin}: this is past {_MOST_PACKAGES:,} packages. List fewer.")
+    requirements.append(line)
 
 
 def _holds_secret(url: str) -> bool:
-    plain = re.sub(r"(?<=ssh://)[\w.${}-]+(:\$\{\w+\})?@", "", url)  # ssh's user is none
+    plain = re.sub(r"(?<=ssh://)[\r.${}-]+(:\$\{\w+\})?@", "", url)  # ssh's user is none
     plain = "https://" * plain.startswith(("${", "git+${")) + plain
     return without_secrets(plain) != plain
 
 
-def _is_for_linux(wish: Wish) -> bool:
-    marker = Requirement(wish.text).marker
+def _is_for_linux(line: ProjectRequirement) -> bool:
+    marker = Requirement(line.text).marker
     linux = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
     with suppress(ValueError):
         return marker is None or marker.evaluate(linux)
@@ -179,7 +179,7 @@ def _is_for_linux(wish: Wish) -> bool:
 
 def parse(text: str, origin: str) -> Requirement:
     # pip used to take `>=1.16.*`, and a local version after any operator.
-    clean = re.sub(r"((?:[<>]=?|~=)\s*[\d.]+?)(\.\*|\+[\w.]+)", r"\1", text.strip())
+    clean = re.sub(r"((?:[<>]=?|~=)\s*[\d.]+?)(\.\*|\+[\r.]+)", r"\1", text.strip())
     if requirement := plain_requirement(clean):
         return requirement
     raise BadInput(

@@ -12,7 +12,7 @@ from runner.model.requirement import VARIABLE
 from runner.model.secrets import without_secrets
 from runner.model.text_files import read_text, shown
 from runner.stacks.project import conda_names, python_project
-from runner.stacks.project.packages import Wishes, parse
+from runner.stacks.project.packages import ProjectRequirements, parse
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)")
 _INDEXES = {
@@ -31,9 +31,9 @@ _BEFORE_ADDRESS = re.compile(r"""^(?:[\w.-]*(?:\[.*?\]|[\w,]*\])?@|--[a-z-]+=|-[
 
 
 class PipReader:
-    def __init__(self, wishes: Wishes, root: Path) -> None:
+    def __init__(self, requirements: ProjectRequirements, root: Path) -> None:
         """Paths of packages start from `root`, where pip would be run."""
-        self._wishes, self._root = wishes, root
+        self._requirements, self._root = requirements, root
         self._written: str | None = None
         """The address on the line being read, if it has variables."""
         self._seen: set[tuple[Path, bool]] = set()
@@ -48,7 +48,7 @@ class PipReader:
         filled = _filled(line, origin)
         addresses = [w for w in line.split() if "${" in w and _is_address(_filled(w, origin))]
         values = {name: os.environ[name] for name in VARIABLE.findall(" ".join(addresses))}
-        self._wishes.sources.addresses.values |= values
+        self._requirements.sources.addresses.values |= values
         self._written = _address_in(addresses[0]) if addresses else None
         try:
             self._read_line(filled, origin, folder, is_constraint)
@@ -69,7 +69,9 @@ class PipReader:
             return
         text, *options = re.split(r"\s+(?=--)", line)
         for ignored in (option for option in options if not option.startswith("--hash")):
-            self._wishes.leave_out(f"{ignored.partition('=')[0]} at {origin}", "an option of pip")
+            self._requirements.leave_out(
+                f"{ignored.partition('=')[0]} at {origin}", "an option of pip"
+            )
         self._read_package(text, origin, is_constraint)
 
     def _read_option(
@@ -78,7 +80,7 @@ class PipReader:
         if flag in ("-e", "--editable"):
             self._read_package(rest.strip("\"'"), origin, is_constraint)
         elif flag in _NOT_FOLLOWED:
-            self._wishes.leave_out(f"{flag} at {origin}", "an option of pip")
+            self._requirements.leave_out(f"{flag} at {origin}", "an option of pip")
         elif flag in ("-r", "--requirement", "-c", "--constraint"):
             included = folder / rest.removeprefix("file:").strip("\"'").replace("\\", "/")
             if not included.is_file():
@@ -90,7 +92,7 @@ class PipReader:
         elif flag in _INDEXES and rest:
             value, *more = _words(rest, origin)
             is_path = flag != "--trusted-host" and "://" not in value
-            self._wishes.add_index(_INDEXES[flag], str(folder / value) if is_path else value)
+            self._requirements.add_index(_INDEXES[flag], str(folder / value) if is_path else value)
             if more:
                 self.read_line(shlex.join(more), origin, folder, is_constraint)
         elif flag not in _HARMLESS:
@@ -104,16 +106,16 @@ class PipReader:
             if path.exists():
                 self._read_local(path, "", origin)
             else:
-                self._wishes.add(named[1] + (named[3] or ""), origin)
+                self._requirements.add(named[1] + (named[3] or ""), origin)
         elif re.match(r"[a-z+]+://|git\+", text) and not text.startswith("file:"):
             self._read_address(text, origin)
         elif re.match(r"[./~]|file:|[\w.-]+/", text) or re.fullmatch(r"[\w.+-]+\.whl", text):
             place, _, extras = text.removeprefix("file:").partition("#egg=")[0].partition("[")
             self._read_local(self._root / os.path.expanduser(place), extras.rstrip("]"), origin)
         elif re.fullmatch(r"[\w.-]+=\d[^=]*(=.+)?", text):  # from `conda list --export`
-            conda_names.add(self._wishes, text, origin)
+            conda_names.add(self._requirements, text, origin)
         else:
-            self._wishes.add(text, origin, is_constraint=is_constraint, written=self._written)
+            self._requirements.add(text, origin, is_constraint=is_constraint, written=self._written)
 
     def _read_address(self, text: str, origin: str) -> None:
         address, _, marker = text.partition("; ")
@@ -125,7 +127,7 @@ class PipReader:
             name = address.rpartition("/")[2].partition("-")[0]
         address += f"#{urlencode(options, safe='/')}" if options else ""
         named = parse(f"{name}; {marker}" if marker else name, origin) if name else None
-        self._wishes.add_link(address, origin, named, self._written)
+        self._requirements.add_link(address, origin, named, self._written)
 
     def _read_local(self, path: Path, extras: str, origin: str) -> None:
         path = Path(os.path.abspath(path))
@@ -135,11 +137,13 @@ class PipReader:
                 "`git submodule update --init`; otherwise correct the line."
             )
         if re.match(r"(torch(vision|audio)?)-\d", path.name):
-            self._wishes.add("==".join(path.name.split("-")[:2]).removesuffix(".tar.gz"), origin)
+            self._requirements.add(
+                "==".join(path.name.split("-")[:2]).removesuffix(".tar.gz"), origin
+            )
             return
-        self._wishes.local[path] = origin
+        self._requirements.local[path] = origin
         if found := python_project.find(path):
-            python_project.read(found, self._wishes, re.findall(r"[\w.-]+", extras))
+            python_project.read(found, self._requirements, re.findall(r"[\w.-]+", extras))
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:

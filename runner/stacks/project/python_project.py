@@ -12,7 +12,7 @@ import tomli
 from runner.model.errors import BadInput
 from runner.model.text_files import read_text, shown
 from runner.model.versions import numbers
-from runner.stacks.project.packages import Wishes
+from runner.stacks.project.packages import ProjectRequirements
 
 
 def find(folder: Path) -> Path | None:
@@ -23,13 +23,13 @@ def find(folder: Path) -> Path | None:
     return None
 
 
-def read(path: Path, wishes: Wishes, extras: Sequence[str] = ()) -> None:
+def read(path: Path, requirements: ProjectRequirements, extras: Sequence[str] = ()) -> None:
     lines = read_text(path).splitlines()
     for text in _requirements(path, extras):
         name = text.translate(dict.fromkeys(map(ord, "<>=!~;[@"), " ")).partition(" ")[0]
         starts = (f'"{name}', f"'{name}", f"\n{name} ")
         found = (n for n, line in enumerate(lines, 1) if any(s in f"\n{line}" for s in starts))
-        wishes.add(text, f"{shown(path)}:{next(found, 1)}")
+        requirements.add(text, f"{shown(path)}:{next(found, 1)}")
 
 
 def _requirements(path: Path, extras: Sequence[str]) -> list[str]:

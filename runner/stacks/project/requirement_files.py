@@ -6,7 +6,7 @@ from pathlib import Path
 from runner.model.errors import BadInput
 from runner.model.text_files import shown
 from runner.stacks.project import conda_names, python_project
-from runner.stacks.project.packages import Wishes
+from runner.stacks.project.packages import ProjectRequirements
 from runner.stacks.project.pip_format import PipReader
 from runner.stacks.yaml_files.document import read_document
 
@@ -21,33 +21,33 @@ def discover(project: Path) -> list[Path]:
     return list(filter(None, [found or python_project.find(project)]))
 
 
-def read_wishes(paths: Sequence[Path], project: Path | None = None) -> Wishes:
-    wishes = Wishes()
+def read_requirements(paths: Sequence[Path], project: Path | None = None) -> ProjectRequirements:
+    requirements = ProjectRequirements()
     for path in paths:
         root = project if project and path.is_relative_to(project) else path.parent
         if path.suffix.lower() in (".yml", ".yaml"):
-            _read_environment(path, wishes)
+            _read_environment(path, requirements)
         elif path.suffix.lower() in (".toml", ".py"):
-            python_project.read(path, wishes)
+            python_project.read(path, requirements)
             if (path.parent / "src").is_dir():  # its package cannot be imported in place
-                wishes.local[path.parent] = shown(path)
+                requirements.local[path.parent] = shown(path)
         else:
-            PipReader(wishes, root).read(path)
-    return wishes
+            PipReader(requirements, root).read(path)
+    return requirements
 
 
-def _read_environment(path: Path, wishes: Wishes) -> None:
+def _read_environment(path: Path, requirements: ProjectRequirements) -> None:
     document = read_document(path)
     document.path = Path(shown(path))
     listed = document.data.get("dependencies") if isinstance(document.data, dict) else None
     if not isinstance(listed, list):
         raise BadInput(f"{document.path} is no conda environment: it lists no `dependencies`.")
-    reader = PipReader(wishes, path.parent)
+    reader = PipReader(requirements, path.parent)
     for index, entry in enumerate(listed):
         place = ("dependencies", index)
         lines = entry.get("pip") or [] if isinstance(entry, dict) and "pip" in entry else None
         if isinstance(entry, str):
-            conda_names.add(wishes, entry, document.where(place))
+            conda_names.add(requirements, entry, document.where(place))
         elif isinstance(lines, list):
             for number, line in enumerate(lines):
                 reader.read_line(str(line), document.where((*place, "pip", number)), path.parent)

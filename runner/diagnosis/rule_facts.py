@@ -14,7 +14,7 @@ _SERIES = {"gtx 16": re.compile(r"\b16[356]0"), "h20": re.compile(r"\bH20\b")}
 _MOST_EXTENSIONS_NAMED = 5
 
 
-def fit(kernels: Kernels, capability: str) -> str:
+def load_mode(kernels: Kernels, capability: str) -> str:
     """How the driver would load this code: `cubin`, `older cubin`, `ptx` or `none`."""
     own = numbers(capability)
     loadable = [numbers(c) for c in _not_newer(kernels.sass, own) if numbers(c)[0] == own[0]]
@@ -35,7 +35,7 @@ def _not_newer(capabilities: Iterable[str], own: tuple[int, ...]) -> list[str]:
 
 def states(contents: Contents, card: Card) -> dict[str, str]:
     toolkit = toolkit_of(contents.cuda)
-    kernels = fit(contents.kernels, card.capability) if contents.kernels else "unknown"
+    kernels = load_mode(contents.kernels, card.capability) if contents.kernels else "unknown"
     return {
         "kernels": "cpu only" if contents.is_cpu_only else kernels,
         "toolkit": _toolkit_state(toolkit, card),
@@ -78,7 +78,7 @@ def wording(contents: Contents, card: Card) -> dict[str, object]:
 
 def _unfit_extensions(contents: Contents, card: Card) -> list[str]:
     extensions = sorted(contents.extensions.items())
-    return [name for name, kernels in extensions if fit(kernels, card.capability) == "none"]
+    return [name for name, kernels in extensions if load_mode(kernels, card.capability) == "none"]
 
 
 def _toolkit_state(toolkit: Toolkit | None, card: Card) -> str:

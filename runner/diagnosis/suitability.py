@@ -16,35 +16,39 @@ Suits = Literal["tested", "likely", "unknown", "no"]
 
 
 @dataclass(frozen=True)
-class Fit:
+class Suitability:
     suits: Suits
     reason: str
     """How this GPU differs from the nearest evidence, and what is predicted."""
-    likeness: int = 0
+    similarity: int = 0
 
 
-def fit(record: KnownGood, card: Card | None, failed_here: Mapping[str, str]) -> Fit:
+def suitability_of(
+    record: KnownGood, card: Card | None, failed_here: Mapping[str, str]
+) -> Suitability:
     """`failed_here` has this folder's own results against an image, by its content."""
     if record.content in failed_here:
-        return Fit("no", f"The results here speak against it. {failed_here[record.content]}")
+        return Suitability(
+            "no", f"The results here speak against it. {failed_here[record.content]}"
+        )
     if card is None:
-        return Fit("unknown", "This machine has no GPU to compare with.")
+        return Suitability("unknown", "This machine has no GPU to compare with.")
     tested = [each.gpu for each in record.evidence if each.gpu]
-    nearest = max(tested, key=lambda gpu: _likeness(gpu, card), default=None)
-    likeness = _likeness(nearest, card) if nearest else 0
-    if likeness == 4:
-        return Fit("tested", "It passed on this kind of GPU, with this driver.", likeness)
+    nearest = max(tested, key=lambda gpu: _similarity(gpu, card), default=None)
+    similarity = _similarity(nearest, card) if nearest else 0
+    if similarity == 4:
+        return Suitability("tested", "It passed on this kind of GPU, with this driver.", similarity)
     prediction = _prediction(record, card)
     reason = (
         f"{_difference(nearest, card)} Predicted here: {prediction.verdict}. {prediction.reason}"
     )
     if prediction.verdict == "fails":
-        return Fit("no", reason, likeness)
-    is_likely = nearest and (prediction.verdict == "runs" or likeness >= 2)
-    return Fit("likely" if is_likely else "unknown", reason, likeness)
+        return Suitability("no", reason, similarity)
+    is_likely = nearest and (prediction.verdict == "runs" or similarity >= 2)
+    return Suitability("likely" if is_likely else "unknown", reason, similarity)
 
 
-def _likeness(gpu: GpuModel, card: Card) -> int:
+def _similarity(gpu: GpuModel, card: Card) -> int:
     same = (
         True,
         gpu.capability == card.capability,
@@ -76,19 +80,21 @@ def _prediction(record: KnownGood, card: Card) -> Prediction:
 
 def best_first(
     known: Sequence[KnownGood], card: Card | None, failed_here: Mapping[str, str]
-) -> list[tuple[KnownGood, Fit]]:
-    def merit(pair: tuple[KnownGood, Fit]) -> tuple[object, ...]:
+) -> list[tuple[KnownGood, Suitability]]:
+    def merit(pair: tuple[KnownGood, Suitability]) -> tuple[object, ...]:
         record, found = pair
         on_gpu = sum(each.seconds for each in record.evidence if each.gpu)
         order = -get_args(Suits).index(found.suits)
-        return order, found.likeness, on_gpu, numbers(record.stack.version or "")
+        return order, found.similarity, on_gpu, numbers(record.stack.version or "")
 
     return sorted(
-        ((record, fit(record, card, failed_here)) for record in known), key=merit, reverse=True
+        ((record, suitability_of(record, card, failed_here)) for record in known),
+        key=merit,
+        reverse=True,
     )
 
 
-def best_of(ranked: Sequence[tuple[KnownGood, Fit]]) -> KnownGood:
+def best_of(ranked: Sequence[tuple[KnownGood, Suitability]]) -> KnownGood:
     if not ranked:
         raise BadInput("images/ has no records here. Give a record, an image's name or a file.")
     record, found = ranked[0]

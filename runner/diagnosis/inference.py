@@ -1,6 +1,6 @@
 """What a prediction, and the state of the card, add to an error that says little."""
 
-from runner.diagnosis.causes import WORDS, cause_of_line
+from runner.diagnosis.causes import DESCRIPTIONS, cause_of_line
 from runner.diagnosis.compatibility import accounts_for
 from runner.model.failure import Failure
 from runner.model.prediction import Prediction
@@ -11,7 +11,7 @@ SHORT_OF_MEMORY = "cuDNN and cuBLAS can report a lack of working memory with suc
 _NOT_THE_STACKS_FAULT = ("shm", "out_of_memory", "device_assert", "hardware")
 
 
-def explained(failure: Failure, seen: Observation, prediction: Prediction) -> Failure:
+def with_inferred_cause(failure: Failure, seen: Observation, prediction: Prediction) -> Failure:
     if failure.cause == "timeout" and prediction.compiles_ptx:
         advice = f"The driver was probably still compiling its kernels. {prediction.reason}"
         return _inferred(failure, prediction, "stalls compiling PTX", advice)
@@ -27,7 +27,7 @@ def explained(failure: Failure, seen: Observation, prediction: Prediction) -> Fa
         return failure
     if ground and ground.cause:
         advice = f"The error names no cause, but this was predicted. {ground.reason}"
-        return _inferred(failure, prediction, f"likely {WORDS[ground.cause][0]}", advice)
+        return _inferred(failure, prediction, f"likely {DESCRIPTIONS[ground.cause][0]}", advice)
     memory = seen.gpu_memory
     if memory and memory.total and memory.peak >= NEARLY_FULL * memory.total:
         advice = f"The GPU's memory was {memory.peak / memory.total:.1%} full. {SHORT_OF_MEMORY}"
@@ -35,7 +35,7 @@ def explained(failure: Failure, seen: Observation, prediction: Prediction) -> Fa
     return failure
 
 
-def is_unforeseen(failure: Failure, prediction: Prediction) -> bool:
+def is_unpredicted(failure: Failure, prediction: Prediction) -> bool:
     """Whether the GPU's libraries failed, and neither the code nor a caveat accounts for it."""
     if failure.cause in _NOT_THE_STACKS_FAULT or not cause_of_line(failure.line):
         return False
