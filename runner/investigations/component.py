@@ -9,16 +9,16 @@ from runner.model.errors import BadInput
 from runner.model.lock import Lock
 from runner.model.stack import Stack, StackFacts, StackRequest
 from runner.model.versions import agree
-from runner.stacks import pip_rules
 from runner.stacks.axes import Axis
-from runner.stacks.catalogue import wheels_like
+from runner.stacks.builds.catalogue import wheels_like
+from runner.stacks.locking import pip_rules
 
 Resolve = Callable[[StackRequest], Stack]
 ContentsOf = Callable[[Stack], tuple[StackFacts, Lock | None]]
 """Gives a stack's versions, as measured where that is known, and its lock."""
 
 _FIELDS = ("cuda", "cudnn", "python")
-_COMES_WITH_TORCH = (*pip_rules.COMPANIONS, "triton")
+_COMES_WITH_TORCH = (*pip_rules.DOMAIN_LIBRARIES, "triton")
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from runner.guest.install import address_of
 from runner.model.errors import BadInput, StackUnavailable
 from runner.model.lock import Lock
 from runner.model.stack import StackRequest
-from runner.stacks.requirements.files import read_wishes
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
+from runner.stacks.project.requirement_files import read_requirements
 
 SECRET = "Zq7-very-private-0451"
 WHEEL = "lib-1.0-py3-none-any.whl"
@@ -24,9 +24,9 @@ def read(tmp_path, monkeypatch):
 
     def read(text, name="requirements.txt"):
         (tmp_path / name).write_text(text)
-        wishes, sources = read_wishes([tmp_path / name]), Sources(tmp_path)
-        sources.include(wishes.sources)
-        return wishes.added_to(StackRequest(framework="torch")), sources
+        requirements, sources = read_requirements([tmp_path / name]), Sources(tmp_path)
+        sources.include(requirements.sources)
+        return requirements.added_to(StackRequest(framework="torch")), sources
 
     return read
 
@@ -111,6 +111,18 @@ def test_value_in_an_index_line_is_masked_and_kept_from_buildkit(read):
     _, sources = read("-i https://a.example/${T}/simple")
     assert SECRET not in sources.redact(f"https://a.example/{SECRET}/simple/six/ answered 500")
     assert sources.for_image_build()["ftp_proxy"]
+
+
+def test_line_that_names_pips_default_index_leaves_the_users_mirror(read, monkeypatch):
+    from pip._internal.models.index import PyPI
+
+    def index_after(line):
+        return read(line)[1].settings["index_url"]
+
+    monkeypatch.setenv("PIP_INDEX_URL", "https://mirror.example/simple")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    assert index_after(f"-i {PyPI.simple_url}/") == "https://mirror.example/simple"
+    assert index_after("-i https://a.example/simple") == "https://a.example/simple"
 
 
 PIECES = ["${T}", "${URL}", "${GIT}", "https://", "git+", "a.example", "lib", "-e", ".zip", WHEEL]

@@ -1,0 +1,26 @@
+"""Reading a small text file, however an editor or a shell saved it."""
+
+import json
+import os
+from pathlib import Path
+
+from runner.model.errors import BadInput
+
+MAX_BYTES = 1_000_000
+
+
+def shown(path: Path) -> str:
+    """From the current folder, if it lies there."""
+    return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
+
+
+def read_text(path: Path) -> str:
+    """Of a file in a Windows code page, the ASCII is kept, and each other letter becomes U+FFFD."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"{path} is over 1 MB, which is too large. Shorten it, or check its name.")
+    return data.decode(json.detect_encoding(data), "replace")  # YAML has JSON's rule
