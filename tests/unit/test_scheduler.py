@@ -19,7 +19,7 @@ from runner.guest.probe import MARK
 from runner.model.errors import StackUnavailable, WorkloadLacks
 from runner.model.settings import Settings
 from runner.model.stack import Stack, StackRequest
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 from tests.support.fake_trials import GPU, bundle, passed, raised
 
 A, B = (Stack(id=name, request=StackRequest(image=name)) for name in "ab")
