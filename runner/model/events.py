@@ -18,8 +18,9 @@ class BoardRow:
 
 @dataclass(frozen=True)
 class Event:
-    kind: Literal["notice", "warning", "progress", "trial", "board", "done"]
-    """A thread's next event replaces its `progress` or `trial`, and a `board` replaces a board."""
+    kind: Literal["notice", "warning", "progress", "trial", "board", "answer-so-far", "done"]
+    """A thread's next event replaces its `progress` or `trial`. A `board` replaces the last board,
+    and an `answer-so-far` the last answer."""
     text: str
     subject: str = ""
     detail: str = ""
