@@ -14,10 +14,11 @@ from runner.model.files import write_atomically
 from runner.model.settings import Settings
 from runner.model.stack import Build
 from runner.model.versions import numbers
-from runner.stacks import catalogue, discovery, uv
-from runner.stacks.sources import Sources
-from runner.stacks.torch_index import TorchIndex
-from runner.stacks.web import Web, open_web
+from runner.stacks.builds import catalogue, discovery
+from runner.stacks.indexes import uv
+from runner.stacks.indexes.sources import Sources
+from runner.stacks.indexes.torch_index import TorchIndex
+from runner.stacks.indexes.web import Web, open_web
 
 # MXNet is retired, so this list is final.
 MXNET_PACKAGES = [
@@ -57,9 +58,9 @@ class Refresh:
     def torch_on_pypi(self) -> None:
         for pin in self.releases("torch", oldest="1"):
             if pin.version not in self.known("torch"):
-                self.add(self.with_companions(discovery.pypi_torch(self.web, pin)))
+                self.add(self.with_domain_libraries(discovery.pypi_torch(self.web, pin)))
 
-    def with_companions(self, build: Build) -> Build:
+    def with_domain_libraries(self, build: Build) -> Build:
         """The torchvision and torchaudio of its day that accept this torch."""
         assert build.released
         cutoff = build.released + timedelta(days=30)
@@ -89,8 +90,7 @@ class Refresh:
                 if release in on_pypi and ("torch", release, cuda, False) not in self.builds:
                     build = discovery.index_torch(self.web, index, cuda, release)
                     assert build
-                    shared = {"released", "torchvision", "torchaudio"}
-                    self.add(build.model_copy(update=on_pypi[release].model_dump(include=shared)))
+                    self.add(discovery.like_its_release(build, [on_pypi[release]]))
 
     def torch_on_conda_forge(self) -> None:
         for build in discovery.conda_forge_torch(self.sources):

@@ -13,6 +13,7 @@ from runner.cli.flag_entries import flag_of, from_flags
 from runner.cli.flags import STACK_FLAGS, STACK_VALUES
 from runner.cli.project_packages import ProjectPackages, with_own_packages
 from runner.cli.workload_choice import choose_workloads, command_of
+from runner.context import Context
 from runner.diagnosis.compatibility import suits
 from runner.diagnosis.gpu_names import card_named
 from runner.model.errors import BadInput, HostProblem, suggest
@@ -23,14 +24,13 @@ from runner.model.stack import Build, Stack, StackRequest, starts_id
 from runner.model.units import parse_duration
 from runner.model.workload import Workload
 from runner.recipes.recipe import RECIPES_FOLDER, read_lock
-from runner.stacks import catalogue
-from runner.stacks.matrix import Entries, read_matrix, resolve_stacks
-from runner.stacks.requirements.wishes import Wishes
-from runner.stacks.resolve import Resolver
-from runner.stacks.schema import GpuEntry, StackEntry, located, validate
-from runner.stacks.workloads import project_at, read_workloads
+from runner.stacks.builds import catalogue
+from runner.stacks.builds.resolve import Resolver
+from runner.stacks.matrix.entries import Entries, read_matrix, resolve_stacks
+from runner.stacks.matrix.schema import GpuEntry, StackEntry, located, validate
+from runner.stacks.matrix.workloads import project_at, read_workloads
+from runner.stacks.project.packages import ProjectRequirements
 from runner.store.results import RESULTS_FOLDER
-from runner.workflows.context import Context
 
 DEFAULT_MATRIX = Path("matrix.yaml")
 _STACK_ID = r"[a-z0-9][a-z0-9.-]{0,200}"
@@ -205,7 +205,7 @@ class Selection:
         pin = wishes[0].pin_of("torch") if wishes else None
         return pin or ("1.0" if getattr(self._arguments, "oldest", False) else None)
 
-    def _wishes(self) -> list[Wishes]:
+    def _wishes(self) -> list[ProjectRequirements]:
         """Of each set of files that a stack may have, also where the stack is named by its id."""
         named = self._arguments.requirements
         entries = self._file if self.has_files_stacks and not named else None

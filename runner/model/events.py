@@ -1,4 +1,4 @@
-"""Progress, as workflows report it and views show it."""
+"""Progress, as commands report it and views show it."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,8 +18,9 @@ class BoardRow:
 
 @dataclass(frozen=True)
 class Event:
-    kind: Literal["notice", "warning", "progress", "board", "done"]
-    """A thread's next event replaces its `progress`, and a `board` a board. The others stay."""
+    kind: Literal["notice", "warning", "progress", "trial", "board", "answer-so-far", "done"]
+    """A thread's next event replaces its `progress` or `trial`. A `board` replaces the last board,
+    and an `answer-so-far` the last answer."""
     text: str
     subject: str = ""
     detail: str = ""
@@ -66,6 +67,7 @@ class Progress:
     subject: str = ""
     activity: str = ""
     stop: Stop = field(default_factory=Stop)
+    kind: Literal["progress", "trial"] = "progress"
 
     def begin(self, activity: str) -> None:
         self.activity = activity
@@ -73,4 +75,4 @@ class Progress:
 
     def detail(self, line: str) -> None:
         self.stop.check()
-        self.emit(Event("progress", self.activity, self.subject, line))
+        self.emit(Event(self.kind, self.activity, self.subject, line))

@@ -6,6 +6,8 @@ from typing import Protocol
 from rich.console import Console
 from rich.text import Text
 
+from runner.investigations.bisect import Bisection, Outcome
+from runner.investigations.component import Blame
 from runner.model.events import BoardRow
 from runner.model.stack import Stack
 from runner.model.units import count, format_duration
@@ -15,8 +17,6 @@ from runner.views.board import percent_below, row_lines
 from runner.views.console import indented, printable, show_command
 from runner.views.run_table import CPU_WARNING, OWN_SEED, percent_above, show_device
 from runner.views.tables import describe, show_problems
-from runner.workflows.bisect import Bisection, Outcome
-from runner.workflows.component import Blame
 
 IDLE_PASSES = "Some trials passed without using the GPU, and so say nothing of it."
 _NAMES = {"cuda": "CUDA", "cudnn": "cuDNN", "python": "Python"}
@@ -29,7 +29,7 @@ class Commands(Protocol):
 
 
 def show_bisection(console: Console, result: Bisection, commands: Commands) -> None:
-    gpu = result.setting.gpu
+    gpu = result.run.gpu
     show_device(console, gpu)
     troubled = [outcome for outcome in result.outcomes if outcome.failure]
     for outcome in {id(outcome.search): outcome for outcome in troubled}.values():
@@ -96,7 +96,7 @@ def _show_answer(console: Console, result: Bisection, outcome: Outcome, commands
         console.print(
             Text.assemble((f"Fails everywhere: {name} fails alike in all that ran", "bold"), sure)
         )
-        blamed = "the driver, the card or the code" if result.setting.gpu else "the code"
+        blamed = "the driver, the card or the code" if result.run.gpu else "the code"
         indented(console, f"So suspect {blamed}, or widen the range.")
     else:
         console.print(Text(f"Inconclusive: {name}", "bold yellow"))

@@ -7,6 +7,9 @@ from typing import Protocol
 from rich.console import Console
 from rich.text import Text
 
+from runner.investigations.cells import Cell, Run
+from runner.investigations.comparing import OddCard, confounded, odd_cards
+from runner.investigations.expectations import news
 from runner.model.trial import TrialSummary
 from runner.model.units import count, format_duration
 from runner.search.rates import CONFIDENCE, chance_of_luck, rate_ruled_out, trials_to_rule_out
@@ -14,9 +17,6 @@ from runner.views.console import indented, printable, show_command
 from runner.views.run_forecasts import show_beside_results, show_for_other_cards
 from runner.views.run_table import CPU_WARNING, OWN_SEED, percent_above, show_device, show_table
 from runner.views.tables import show_problems
-from runner.workflows.cells import FAILED_AS_PREDICTED, Cell, Run
-from runner.workflows.comparing import OddCard, confounded, odd_cards
-from runner.workflows.expectations import news
 
 CONFOUNDED = "The stacks that passed ran only on other nodes or cards than those that failed."
 _RARE = 0.1  # the failure rate that the suggested longer run would rule out
@@ -120,7 +120,7 @@ def _problems(run: Run) -> Iterator[tuple[str, str, str]]:
     for cell in run.cells:
         # That a built-in workload has no MXNet version needs no words, while something else ran.
         is_routine = cell.stopped_as == "skipped" and not cell.results and something_ran
-        is_routine |= cell.reason == FAILED_AS_PREDICTED
+        is_routine |= cell.code == "as-predicted"
         if cell.reason and not is_routine and cell.stack not in run.left_out:
             row = (other for other in run.cells if other.stack.id == cell.stack.id)
             whole_stack = all(o.reason == cell.reason or o.status == "skipped" for o in row)
@@ -194,7 +194,7 @@ def _show_workload(console: Console, cells: Sequence[Cell], run: Run) -> None:
     for cell in passed:
         indented(console, f"{cell.stack.label} ({evidence(cell)})")
     fewest = min(cell.trials for cell in passed)
-    unforeseen = (cell for cell in failed if cell.reason != FAILED_AS_PREDICTED)
+    unforeseen = (cell for cell in failed if cell.code != "as-predicted")
     if any(
         chance_of_luck(c.failures, c.trials, fewest) > 1 - CONFIDENCE + 1e-9 for c in unforeseen
     ):

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from runner.diagnosis.reports.findings import Finding
-from runner.model.report import FIELDS, OTHER_FIELDS, Line, ReportedStack, Said
+from runner.bug_reports.findings import Finding
+from runner.commands.triage import Triage
+from runner.model.bug_report import FIELDS, OTHER_FIELDS, Line, ReportedStack, StatedValue
 from runner.views.console import indented, printable, show_command
 from runner.views.documents import Json
-from runner.workflows.triage import Triage
 
 Steps = Sequence[tuple[str, str]]
 """What each next command is for, and the command."""
@@ -82,7 +82,7 @@ def _rows(stack: ReportedStack) -> Iterator[tuple[str, str, str]]:
         yield "another GPU", printable(said.value), _source(said)
 
 
-def _source(said: Said) -> str:
+def _source(said: StatedValue) -> str:
     return _quoted(said.line, [said.value])
 
 

@@ -15,7 +15,7 @@ from runner.engines.docker.engine import DockerEngine
 from runner.engines.docker.images import uses_containerd
 from runner.model.settings import Settings
 from runner.recipes.recipe import RECIPE_LABEL
-from runner.stacks.sources import Sources
+from runner.stacks.indexes.sources import Sources
 from tests.support.cli import wait_until
 from tests.support.docker import build, path_with_buildkit, private_daemon, users_base
 from tests.support.wheels import wheel

@@ -5,8 +5,8 @@ import pytest
 from runner.model.errors import BadInput
 from runner.model.gpu import Gpu
 from runner.model.versions import numbers
-from runner.stacks import catalogue
-from runner.stacks.torch_index import expected_wheel, parse_page
+from runner.stacks.builds import catalogue
+from runner.stacks.indexes.torch_index import expected_wheel, parse_page
 from tests.support.facts import ON_PYPI
 
 
@@ -133,8 +133,11 @@ def test_index_page_yields_only_this_folders_linux_wheels():
         "/whl/cu100/torch-1.4.0-cp37-cp37m-win_amd64.whl",
         "/whl/cu100/torch-1.4.0-cp37-cp37m-manylinux2014_aarch64.whl",
         "/whl/cu100/torch-1.4.0-cp313-cp313t-linux_x86_64.whl",
+        "/whl/cu100/torch-1.4.0%2Bcpu-cp37-cp37m-linux_x86_64.whl",
+        "/whl/cu100/torch-latest-cp37-cp37m-linux_x86_64.whl",
         "../torch-1.4.0%2Bcu100-cp37-cp37m-linux_x86_64.whl#sha256=" + "a" * 64,
     ]
     page = "".join(f'<a href="{link}">x</a>' for link in links)
     (wheel,) = parse_page(page, "http://mirror/whl/cu100/torch/", "cu100")
-    assert (wheel.version, wheel.python, wheel.sha256) == ("1.4.0+cu100", "3.7", "a" * 64)
+    assert (str(wheel.version), wheel.sha256) == ("1.4.0+cu100", "a" * 64)
+    assert list(filter(wheel.suits, ["3.6", "3.7", "3.8"])) == ["3.7"]

@@ -19,7 +19,7 @@ def daemon_settings() -> dict[str, Any]:
 
     settings: dict[str, Any] = dict(kwargs_from_env())
     if name := context_name():
-        settings = ContextAPI.kwargs_from_context(name)
+        settings = dict(ContextAPI.kwargs_from_context(name))
         if not settings:
             raise HostProblem(f"There is no Docker context {name}. See `docker context ls`.")
     return settings

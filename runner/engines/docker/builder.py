@@ -19,8 +19,9 @@ from runner.engines.docker.images import Images, Json, uses_containerd
 from runner.guest.install import FAILURE_STATUS, SETTINGS_CARRIERS
 from runner.model.errors import StackUnavailable
 from runner.model.events import Event
+from runner.model.secrets import without_secrets
 from runner.recipes.recipe import Recipe
-from runner.stacks.sources import Sources, without_secrets
+from runner.stacks.indexes.sources import Sources
 
 _WENT_CLASSIC = (
     "BuildKit could not build what Docker's classic builder could. "
