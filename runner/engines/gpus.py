@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from runner.engines.session import GUEST_PACKAGE, Session
+from runner.engines.session import GUEST_PACKAGE, Session, pynvml_source
 from runner.guest import driver, inventory
 from runner.model.errors import BadInput, HostProblem
 from runner.model.gpu import Gpu
@@ -131,14 +131,13 @@ def find_gpus() -> HostGpus:
 
 def gpus_in(session: Session, host: str) -> HostGpus:
     """Those of a Docker host, in the order of its CUDA."""
-    import pynvml
 
     def ask(module: str, *arguments: str) -> Any:
         python = ("env", "-u", "CUDA_VISIBLE_DEVICES", "python")
         spec = TrialSpec(
             argv=(*python, "-m", f"{GUEST_PACKAGE}.{module}", *arguments),
             deadline=60,
-            files={"pynvml.py": Path(pynvml.__file__).read_bytes()},
+            files={"pynvml.py": pynvml_source().encode()},
         )
         seen = session.run(spec, lambda line: None)
         return json.loads(seen.log.splitlines()[-1]) if seen.exit_code == 0 else None

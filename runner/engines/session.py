@@ -30,11 +30,11 @@ if sys.version_info < (3, 6):
 files = json.loads(sys.stdin.buffer.readline().decode())
 home = tempfile.mkdtemp(prefix="cudamatrix-")
 for name, text in files.items():
-    path = os.path.join(home, "code", "{GUEST_PACKAGE}", name)
+    path = os.path.join(home, name)
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "wb") as file:
         file.write(text.encode())
-sys.path.insert(0, os.path.join(home, "code"))
+sys.path[:0] = [os.path.join(home, "code"), os.path.join(home, "agent-only")]
 from {GUEST_PACKAGE}.agent import main
 main(home)
 """
@@ -68,6 +68,18 @@ def guest_files() -> dict[str, str]:
     return {path.relative_to(root).as_posix(): path.read_text() for path in paths}
 
 
+def pynvml_source() -> str:
+    import pynvml
+
+    return Path(pynvml.__file__).read_text(encoding="utf-8")
+
+
+def _files_for_agent(gpu: Gpu | None) -> dict[str, str]:
+    """Trials have `code` on their path, so pynvml stays out of it: a stack may have its own."""
+    files = {f"code/{GUEST_PACKAGE}/{name}": text for name, text in guest_files().items()}
+    return files | ({"agent-only/pynvml.py": pynvml_source()} if gpu else {})
+
+
 def device_environment(gpu: Gpu | None) -> dict[str, str]:
     # By UUID, since CUDA, NVML and CDI each number the cards in their own way.
     return {
@@ -82,7 +94,7 @@ class Session:
         self.keeps_read_only = True
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
-        self._ask(guest_files())
+        self._ask(_files_for_agent(gpu))
 
     def missing_gpu(self) -> str | None:
         """Why CUDA, asked from inside, does not offer the chosen GPU; None if it does."""

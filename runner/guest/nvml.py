@@ -1,53 +1,34 @@
-"""Watching one GPU's memory and Xid errors through the driver's management library."""
+"""Watching one GPU's memory and Xid errors. The host sends pynvml in with the agent."""
 
-import ctypes
 import time
-from typing import Any, Dict, List, Optional
+from contextlib import suppress
+from typing import Dict, List, Optional
 
-_XID_EVENTS = 0x8
+import pynvml
+
 _MOST_EVENTS = 100
 _TIME_TO_FREE = 1.0  # seconds
 _MIB = 1 << 20
-_LOST = (15, 16)  # off the bus, and in need of a reset
-_UNKNOWN = 999  # what some drivers say of a card that was there a moment ago
-
-
-class _Memory(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_ulonglong) for name in ("total", "free", "used")]
-
-
-class _Event(ctypes.Structure):
-    _fields_ = [
-        ("device", ctypes.c_void_p),
-        ("type", ctypes.c_ulonglong),
-        ("data", ctypes.c_ulonglong),
-        ("instances", ctypes.c_uint * 2),
-    ]
+_LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 
 
 class GpuWatch:
     """What the driver does not offer stays unknown; a trial never fails for it."""
 
     def __init__(self, uuid: str) -> None:
-        self._device, self._events = ctypes.c_void_p(), ctypes.c_void_p()
+        self._device = self._events = None
         self._memory: Optional[Dict[str, int]] = None
         self._has_answered = False
-        try:
-            self._library: Optional[ctypes.CDLL] = ctypes.CDLL("libnvidia-ml.so.1")
-        except OSError:
-            self._library = None
-        if not (
-            self._call("nvmlInit_v2")
-            and self._call("nvmlDeviceGetHandleByUUID", uuid.encode(), ctypes.byref(self._device))
-        ):
-            self._library = None
-        if self._call("nvmlEventSetCreate", ctypes.byref(self._events)):
-            mask = ctypes.c_ulonglong(_XID_EVENTS)
-            self._call("nvmlDeviceRegisterEvents", self._device, mask, self._events)
-
-    def _call(self, name: str, *arguments: Any) -> bool:
-        function = getattr(self._library, name, None)
-        return function is not None and function(*arguments) == 0
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            self._device = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            events = pynvml.nvmlEventSetCreate()
+            kind = pynvml.nvmlEventTypeXidCriticalError
+            pynvml.nvmlDeviceRegisterEvents(self._device, kind, events)
+            self._events = events
+            # pynvml calls only the second version, which drivers before 450 lack.
+            if not hasattr(pynvml.nvmlLib, "nvmlEventSetWait_v2"):
+                pynvml.nvmlLib.nvmlEventSetWait_v2 = pynvml.nvmlLib.nvmlEventSetWait
 
     def start(self) -> None:
         self._memory = None
@@ -55,39 +36,45 @@ class GpuWatch:
         self.sample()
 
     def sample(self) -> None:
-        memory = _Memory()
-        if self._call("nvmlDeviceGetMemoryInfo", self._device, ctypes.byref(memory)):
+        if self._device is None:
+            return
+        with suppress(pynvml.NVMLError):
+            memory = pynvml.nvmlDeviceGetMemoryInfo(self._device)
             self._has_answered, used = True, memory.used // _MIB
             self._memory = self._memory or {"before": used, "peak": used}
             self._memory.update(peak=max(self._memory["peak"], used), total=memory.total // _MIB)
 
     def finish(self) -> None:
         """Once the trial's processes are gone, what is in use is another program's."""
-        memory, deadline = _Memory(), time.monotonic() + _TIME_TO_FREE
-        while self._memory and self._call(
-            "nvmlDeviceGetMemoryInfo", self._device, ctypes.byref(memory)
-        ):
-            self._memory["after"] = used = memory.used // _MIB
-            is_in_doubt = used > max(self._memory["before"], self._memory["total"] / 2)
-            if not is_in_doubt or time.monotonic() > deadline:
-                return
-            time.sleep(_TIME_TO_FREE / 20)
+        deadline = time.monotonic() + _TIME_TO_FREE
+        with suppress(pynvml.NVMLError):
+            while self._memory:
+                used = pynvml.nvmlDeviceGetMemoryInfo(self._device).used // _MIB
+                self._memory["after"] = used
+                is_in_doubt = used > max(self._memory["before"], self._memory["total"] / 2)
+                if not is_in_doubt or time.monotonic() > deadline:
+                    return
+                time.sleep(_TIME_TO_FREE / 20)
 
     def is_lost(self) -> bool:
-        function = getattr(self._library, "nvmlDeviceGetMemoryInfo", None)
-        status = function(self._device, ctypes.byref(_Memory())) if function else 0
-        return status in _LOST or (status == _UNKNOWN and self._has_answered)
+        if self._device is None:
+            return False
+        try:
+            pynvml.nvmlDeviceGetMemoryInfo(self._device)
+        except pynvml.NVMLError as error:
+            # Some drivers give only an unknown error for a card that was there a moment ago.
+            has_vanished = error.value == pynvml.NVML_ERROR_UNKNOWN and self._has_answered
+            return error.value in _LOST or has_vanished
+        return False
 
     def memory(self) -> Optional[Dict[str, int]]:
         return self._memory
 
     def xids(self, wait_ms: int = 0) -> List[int]:
         found: List[int] = []
-        event = _Event()
-        for _ in range(_MOST_EVENTS if self._events else 0):
-            arguments = (self._events, ctypes.byref(event), 0 if found else wait_ms)
-            newest = hasattr(self._library, "nvmlEventSetWait_v2")
-            if not self._call("nvmlEventSetWait_v2" if newest else "nvmlEventSetWait", *arguments):
-                break
-            found += [] if event.data in found else [event.data]
+        with suppress(pynvml.NVMLError):  # which is also how it says that there are no more
+            for _ in range(0 if self._events is None else _MOST_EVENTS):
+                xid = pynvml.nvmlEventSetWait(self._events, 0 if found else wait_ms).eventData
+                if xid not in found:
+                    found.append(xid)
         return found

@@ -8,16 +8,18 @@ import signal
 import sys
 import time
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Optional, Set, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Set, Tuple
 
 from . import driver, processes
 from .activity import Activity
 from .endings import STACK_SIGNAL
 from .forking import Forker, Forkers, Launch
 from .notes import Libraries, Notes
-from .nvml import GpuWatch
 from .output import DEADLINE_MARK, BoundedLog
 from .trial_folder import TrialFolder
+
+if TYPE_CHECKING:
+    from .nvml import GpuWatch
 
 Json = Dict[str, Any]
 OnLine = Callable[[str], None]
@@ -46,6 +48,8 @@ class TrialRunner:
     def run(self, spec: Json, gpu: Optional[str], on_line: OnLine) -> Optional[Json]:
         """None if it was forked and should not have been. It is a new process the next time."""
         if gpu and not self._watch:
+            from .nvml import GpuWatch  # late: only a session with a GPU has pynvml
+
             self._watch = GpuWatch(gpu)
         try:
             launch = self.folder.prepare(spec)

@@ -111,6 +111,15 @@ def test_guest_code_runs_on_python_3_6(project, engine, index):
     assert (cell["status"], cell["stack"]["python"]) == ("pass", "3.6")
 
 
+def test_gpu_is_watched_on_python_3_6_and_the_trial_gets_no_pynvml(project, index, fake_gpu):
+    (fake_gpu / "used").write_text("300")
+    code = "import importlib.util as u; assert not u.find_spec('pynvml')"
+    flags = ["--engine=local", "--torch", "1.6", "--python", "3.6", "--trials", 1]
+    (cell,) = project.cells(*flags, "--", "python", "-c", code)
+    seen = project.trial(cell)["observation"]
+    assert (seen["exit_code"], seen["gpu_memory"]["peak"]) == (0, 300)
+
+
 def test_builds_on_pytorchs_index_in_its_old_layouts(project, engine, index):
     # torch 1.1.0 has one version and one file name for every CUDA.
     index.add(torch_wheel("1.1.0", "9.0.176", 7501))

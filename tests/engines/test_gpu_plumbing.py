@@ -1,11 +1,13 @@
 """The GPU path with a stand-in driver, and a real daemon whose NVIDIA toolkit is a recorder."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import docker
 import pytest
 
+from tests.support.cli import ROOT
 from tests.support.docker import build, private_daemon, users_base
 from tests.support.toolkit import PROGRAMS, install
 from tests.support.wheels import QUICK_PYTHON
@@ -101,7 +103,15 @@ def test_clean_removes_only_ours(gpu_host, daemon, index, tmp_path):
     assert list(gpu_host.folder.glob("dockerfiles/*/lock.json"))
 
 
-def test_memory_and_xid_are_recorded_and_explain_a_vague_error(project, torch_env, fake_gpu):
+@pytest.mark.parametrize("wait", ["nvmlEventSetWait_v2", "nvmlEventSetWait"])
+def test_memory_and_xid_are_recorded_and_explain_a_vague_error(
+    project, torch_env, fake_gpu, fake_driver, wait
+):
+    """Drivers before 450 have only the first version of the function that waits for events."""
+    source, library = ROOT / "tests/support/fake_driver.c", fake_gpu / "libnvidia-ml.so.1"
+    command = ["cc", "-shared", "-fPIC", f"-DnvmlEventSetWait_v2={wait}", "-o", library, source]
+    subprocess.run(command, check=True)
+    project.env["LD_LIBRARY_PATH"] = f"{fake_gpu}:{fake_driver}"
     (fake_gpu / "used").write_text("300")
     (fake_gpu / "xid").write_text("13")  # from before the trial
     script = (
