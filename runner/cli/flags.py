@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from runner.engines.table import ENGINES
+
 STACK_FLAGS = {
     "torch": ("VERSION", "torch releases, such as 1.1 1.6.0, or auto for the newest that suits"),
     "mxnet": ("VERSION", "MXNet releases"),
@@ -107,7 +109,7 @@ def relock(parser: ArgumentParser) -> None:
 def engine(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--engine",
-        choices=["auto", "docker", "local"],
+        choices=["auto", *sorted(ENGINES)],
         default="auto",
         help="auto takes Docker where it can serve, else local",
     )

@@ -14,6 +14,7 @@ from runner.engines.choice import check_platform, gpus_for
 from runner.engines.docker.engine import DockerEngine
 from runner.engines.gpus import HostGpus
 from runner.engines.local import LocalEngine
+from runner.engines.table import ENGINES, connect
 from runner.execution.setups import SETUPS_FOLDER
 from runner.model.errors import BadInput, CudamatrixError, HostProblem, StackUnavailable
 from runner.model.events import Event, Progress
@@ -100,7 +101,8 @@ class _Doctor:
                 f"{error} Until then the local engine runs, with no isolation."
             ) from error
         self._engine = docker
-        return f"Docker {docker.version} runs {base}{docker.describe_gpu_way()}"
+        details = docker.describe_gpu_way() + docker.describe_builder()
+        return f"Docker {docker.version} runs {base}{details}"
 
     def disk(self) -> str:
         free, name = self._engine.free_space(), self._engine.name
@@ -132,15 +134,17 @@ class _Doctor:
 
 def clean(context: Context) -> list[str]:
     """Remove our images, containers and cache. Locks and results are the user's, and stay."""
-    removed = LocalEngine(context.settings.cache, context.sources).clean()
+    removed = []
     for name in (SETUPS_FOLDER, MEASURED_FOLDER):
         if (folder := context.settings.cache / name).exists():
             shutil.rmtree(folder, ignore_errors=True)
             removed.append(f"folder {folder}")
-    try:
-        docker = DockerEngine.connect(context.settings, context.sources)
-    except HostProblem as error:
-        context.emit(Event("notice", f"Images were not looked at. {error}"))
-        return removed
-    context.emit(Event("progress", "Removing images"))
-    return removed + docker.clean()
+    for name in ENGINES:
+        try:
+            engine = connect(name, context.settings, context.sources)
+        except HostProblem as error:
+            context.emit(Event("notice", f"The {name} engine was not cleaned. {error}"))
+        else:
+            context.emit(Event("progress", f"Cleaning the {name} engine"))
+            removed += engine.clean()
+    return removed

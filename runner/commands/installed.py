@@ -10,6 +10,7 @@ from runner.context import Context
 from runner.engines.base import Engine, Installed
 from runner.engines.choice import EngineChoice, check_platform
 from runner.engines.local import LocalEngine
+from runner.engines.table import connect
 from runner.model.errors import CudamatrixError, HostProblem, StackUnavailable
 from runner.model.events import Progress
 from runner.model.prediction import Contents
@@ -41,18 +42,17 @@ class _Finder:
         self._local = LocalEngine(context.settings.cache, context.sources)
 
     @cached_property
-    def _docker(self) -> Engine:
+    def _other(self) -> Engine:
         if self._choice == "local":
             raise HostProblem("An `image` stack needs Docker. Use --engine docker.")
-        from runner.engines.docker.engine import DockerEngine
-
-        return DockerEngine.connect(self._context.settings, self._context.sources)
+        name = "docker" if self._choice == "auto" else self._choice
+        return connect(name, self._context.settings, self._context.sources)
 
     def _engines(self, stack: Stack) -> Iterator[Engine]:
-        if self._choice != "docker" and not stack.request.image:
+        if self._choice in ("auto", "local") and not stack.request.image:
             yield self._local
         with suppress(HostProblem):
-            yield self._docker
+            yield self._other
 
     def find(self, stack: Stack) -> tuple[Engine, Installed] | None:
         check_platform()
@@ -63,7 +63,7 @@ class _Finder:
                     return engine, installed
         if not (request.image or request.env):
             return None
-        engine = self._docker if request.image else self._local
+        engine = self._other if request.image else self._local
         if not engine.can_adopt_at_once(stack):
             raise StackUnavailable(
                 f"{request.image} is not on this machine, and `check` downloads nothing. "

@@ -1,4 +1,4 @@
-"""What an engine does."""
+"""The contract that every engine meets."""
 
 import re
 from collections import deque
@@ -11,6 +11,7 @@ from runner.engines.session import Session
 from runner.model.errors import CudamatrixError, HostProblem, PassingFault, StackUnavailable
 from runner.model.events import Progress
 from runner.model.gpu import Gpu
+from runner.model.settings import Settings
 from runner.model.stack import Stack
 from runner.model.workload import Sandbox
 from runner.recipes.plan import Step
@@ -23,55 +24,89 @@ _DISK_FULL = re.compile(r"(?i)no space left|quota exceeded")
 
 @dataclass(frozen=True)
 class Installed:
-    """A stack that is ready to open."""
+    """A stack that is ready to open, in the engine that returned it."""
 
     location: str
-    """An image's name, or a Python's path."""
+    """This is an image's name or a Python's path, and is shown to the user."""
     identity: str
-    """Changes when the content does."""
+    """This changes whenever the content does. Stored trials are reused only while it holds."""
     ours: bool
-    """Made by cudamatrix, which may therefore remove it."""
+    """This is true if cudamatrix built the stack, and may therefore remove it."""
     content: str | None = None
-    """Of an image: the same under any label."""
+    """For an image, this digest stays the same when only its labels change."""
 
 
 class Engine(Protocol):
+    """An engine installs stacks, and starts the agent inside them.
+
+    It never runs or judges a trial: `Session` does the first in the same way for every engine.
+    Several threads call it at once, and other cudamatrix processes use the same storage.
+
+    The type of an error says what stops. `StackUnavailable` concerns one stack, `HostProblem`
+    concerns the machine, and `PassingFault` means that the same call may succeed later.
+    """
+
     name: str
+    """This is its key in `table.ENGINES`, and is stored with each trial."""
     host: str
-    """The machine on which its trials run."""
+    """This names the machine on which its trials run."""
+    adopts: str
+    """This is the kind of existing stack that it can run: `image` or `env`."""
 
-    def find(self, recipe: Recipe) -> Installed | None: ...
+    @classmethod
+    def connect(cls, settings: Settings, sources: Sources) -> "Engine":
+        """Returns an engine that answers, or raises `HostProblem`. It downloads nothing."""
 
-    def install(self, recipe: Recipe, log: "BuildLog") -> Installed: ...
+    def describe(self, reason: str) -> str:
+        """Tells the user which engine this is. `reason` is a phrase such as "as asked"."""
+
+    def check_base(self, gpu: Gpu | None, progress: Progress) -> None:
+        """Raises `HostProblem` if a new stack would have no base, or could not reach the GPU."""
+
+    def find(self, recipe: Recipe) -> Installed | None:
+        """Returns the stack if it is wholly installed. It is quick, and changes nothing."""
+
+    def install(self, recipe: Recipe, log: "BuildLog") -> Installed:
+        """Installs exactly the recipe's lock, or waits for another process that is doing so.
+
+        It ends soon after `log.progress.stop` is set. `find` never sees a partial install.
+        """
 
     def adopt(self, stack: Stack, progress: Progress) -> Installed:
-        """An `image` or `env` stack as it is."""
-
-    def inherited(self, installed: Installed) -> Mapping[str, str] | None:
-        """The variables that trials get from the user. None if they get none, nor any files."""
+        """Returns the user's own image or environment unchanged, fetching it if need be."""
 
     def can_adopt_at_once(self, stack: Stack) -> bool:
-        """Whether that takes no download."""
+        """Says whether `adopt` would need no download."""
+
+    def inherited(self, installed: Installed) -> Mapping[str, str] | None:
+        """Returns the variables that trials get from the user, or None if trials are isolated."""
 
     def open(
         self, installed: Installed, gpu: Gpu | None, sandbox: Sandbox
-    ) -> AbstractContextManager[Session]: ...
+    ) -> AbstractContextManager[Session]:
+        """Runs `session.BOOTSTRAP` in the stack's Python, and yields a session on its streams.
+
+        By then the mounts are in place and CUDA has been seen to offer `gpu`. Every process in the
+        stack ends when the block does, and also if this process is killed.
+        """
 
     def shell(self, installed: Installed, gpu: Gpu | None, command: Sequence[str]) -> int:
-        """Run `command` on the user's own terminal, and return its exit code."""
+        """Runs `command` on the user's own terminal, and returns its exit code."""
 
     def wait_until_up(self, progress: Progress) -> bool:
-        """After a fault: whether it answers, now or soon."""
+        """After a `PassingFault`, waits a while for the engine, and says whether it answers."""
 
     def room_to_build(self, recipe: Recipe) -> int:
-        """The most disk that a build holds at one time."""
+        """Estimates the most bytes of disk that the build holds at one time."""
 
-    def free_space(self) -> int | None: ...
+    def free_space(self) -> int | None:
+        """Returns the free bytes where stacks are kept, or None if that cannot be known."""
 
-    def remove(self, installed: Installed) -> None: ...
+    def remove(self, installed: Installed) -> None:
+        """Frees the disk of a stack that cudamatrix built, unless something is using it."""
 
     def clean(self) -> list[str]:
-        """Remove all that cudamatrix made and is not using, and say what that was."""
+        """Removes all that cudamatrix made and is not using, and names each thing removed."""
 
 
 class BuildLog:

@@ -3,12 +3,12 @@
 import platform
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from runner.engines.base import Engine
 from runner.engines.docker import address
 from runner.engines.gpus import HostGpus, find_gpus
-from runner.engines.local import LocalEngine
+from runner.engines.local import NO_ISOLATION
+from runner.engines.table import connect
 from runner.model.errors import CudamatrixError, HostProblem, StackUnavailable
 from runner.model.events import Emit, Event, Progress
 from runner.model.gpu import Gpu
@@ -16,8 +16,10 @@ from runner.model.settings import Settings
 from runner.model.stack import Stack
 from runner.stacks.indexes.sources import Sources
 
-EngineChoice = Literal["auto", "docker", "local"]
-_NO_ISOLATION = "It has no isolation: workloads run as you, with your files and network."
+EngineChoice = str
+"""This is `auto`, or a name in `table.ENGINES`."""
+_IMAGE_NEEDS_DOCKER = "An `image` stack needs Docker. Use --engine docker."
+_ENV_IS_LOCAL = "An `env` stack runs outside Docker. Use --engine local."
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def gpus_for(
     choice: EngineChoice, images: Sequence[str], settings: Settings, sources: Sources, emit: Emit
 ) -> HostGpus:
     """Of the machine on which the trials will run. `images` are some that they will run in."""
-    if choice != "local" and (remote := address.remote_address()):
+    if choice in ("auto", "docker") and (remote := address.remote_address()):
         from runner.engines.docker.engine import DockerEngine
 
         try:
@@ -81,38 +83,33 @@ def choose_engines(
 ) -> Engines:
     """Also says, in one line, which engine it is and why."""
     check_platform()
-    local = LocalEngine(settings.cache, sources)
 
-    def go_local(reason: str, for_images: Engine | str) -> Engines:
-        emit(Event("notice", f"Engine: local, {reason} {_NO_ISOLATION}"))
-        return Engines(local, for_images, local)
+    def check(engine: Engine) -> None:
+        if any(stack.build for stack in stacks) and not is_all_built(engine):
+            engine.check_base(gpu, Progress(emit))
 
-    if choice == "local":
-        return go_local("as asked.", "An `image` stack needs Docker. Use --engine docker.")
-    if choice == "auto" and all(stack.request.env for stack in stacks):
-        return go_local("because `env` stacks run in place.", local)
+    def announce(engine: Engine, reason: str, more: str = "") -> None:
+        emit(Event("notice", f"Engine: {engine.describe(reason)}{more}"))
 
-    from runner.engines.docker.engine import DockerEngine
-
-    docker = None
-    try:
-        docker = DockerEngine.connect(settings, sources)
-        if any(stack.build for stack in stacks) and not is_all_built(docker):
-            docker.check_base(gpu, Progress(emit))
-    except CudamatrixError as error:
-        if choice == "docker":
+    if choice != "auto":
+        try:
+            check(engine := connect(choice, settings, sources))
+        except CudamatrixError as error:
             raise HostProblem(f"{error} Or use --engine local.") from error
-        return go_local(
-            f"because Docker cannot serve. {error}", docker or f"It needs Docker. {error}"
-        )
+        announce(engine, "as asked")
+        for_images = engine if engine.adopts == "image" else _IMAGE_NEEDS_DOCKER
+        return Engines(engine, for_images, engine if engine.adopts == "env" else _ENV_IS_LOCAL)
 
-    reason = "as asked" if choice == "docker" else "because it answers"
-    place = f" on {docker.host}" if address.is_remote() else ""
-    line = f"Engine: Docker {docker.version}{place}, {reason}{docker.describe_gpu_way()}."
-    if choice == "docker":
-        emit(Event("notice", line))
-        return Engines(docker, docker, "An `env` stack runs outside Docker. Use --engine local.")
-    if any(stack.request.env for stack in stacks):
-        line += f" `env` stacks use the local engine. {_NO_ISOLATION}"
-    emit(Event("notice", line))
+    local, docker = connect("local", settings, sources), None
+    if all(stack.request.env for stack in stacks):
+        announce(local, "because `env` stacks run in place")
+        return Engines(local, local, local)
+    try:
+        check(docker := connect("docker", settings, sources))
+    except CudamatrixError as error:
+        announce(local, f"because Docker cannot serve. {str(error).removesuffix('.')}")
+        return Engines(local, docker or f"It needs Docker. {error}", local)
+    has_envs = any(stack.request.env for stack in stacks)
+    about_envs = f" `env` stacks use the local engine. {NO_ISOLATION}" if has_envs else ""
+    announce(docker, "because it answers", about_envs)
     return Engines(docker, docker, local)

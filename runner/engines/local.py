@@ -23,11 +23,13 @@ from runner.model.errors import HostProblem, StackUnavailable
 from runner.model.events import Progress
 from runner.model.files import write_atomically
 from runner.model.gpu import Gpu
+from runner.model.settings import Settings
 from runner.model.stack import Stack
 from runner.model.workload import Sandbox
 from runner.recipes.recipe import LOCK_FILE, Recipe
 from runner.stacks.indexes.sources import Sources
 
+NO_ISOLATION = "It has no isolation: workloads run as you, with your files and network."
 _COMPLETE = ".complete"
 _MOST_PROTECTED_LINKS = 1000  # each takes a mount of its own
 _CACHE_LOCK = "install.lock"
@@ -35,13 +37,23 @@ _CACHE_LOCK = "install.lock"
 
 
 class LocalEngine:
-    name = "local"
+    name, adopts = "local", "env"
 
     def __init__(self, cache: Path, sources: Sources) -> None:
         self._cache, self._sources = cache, sources
         self._stacks, self._downloads = cache / "stacks", cache / "downloads"
         self.host = platform.node()
         self._users = dict(os.environ)  # before a thread that resolves can change it
+
+    @classmethod
+    def connect(cls, settings: Settings, sources: Sources) -> "LocalEngine":
+        return cls(settings.cache, sources)
+
+    def describe(self, reason: str) -> str:
+        return f"local, {reason}. {NO_ISOLATION}"
+
+    def check_base(self, gpu: Gpu | None, progress: Progress) -> None:
+        """The base is this machine, so there is nothing to fetch."""
 
     def _folder(self, recipe: Recipe) -> Path:
         return self._stacks / f"{recipe.stack.id}-{recipe.digest[:12]}"

@@ -1,4 +1,4 @@
-"""An open stack. Both engines start the same agent in it and speak to that in JSON lines."""
+"""An open stack. Every engine starts the same agent in it, and the host speaks in JSON lines."""
 
 import base64
 import json
@@ -53,12 +53,20 @@ class ForkDiscarded(Exception):
 
 
 class Channel(Protocol):
-    def send(self, data: bytes) -> None: ...
+    """A channel joins a session to the standard streams of one agent.
 
-    def output(self) -> Iterator[bytes]: ...
+    It passes bytes unchanged and in order. One thread reads `output` while another sends. The
+    engine that made the channel closes it, and the agent exits when its stdin closes.
+    """
+
+    def send(self, data: bytes) -> None:
+        """Writes all of `data` to the agent's stdin, or raises `OSError` if the agent is gone."""
+
+    def output(self) -> Iterator[bytes]:
+        """Yields the agent's stdout as it arrives, in pieces of any size, until the agent ends."""
 
     def errors(self) -> str:
-        """What the agent wrote on stderr."""
+        """Returns at least the end of the agent's stderr. It is called after `output` has ended."""
 
 
 @cache
@@ -89,6 +97,8 @@ def device_environment(gpu: Gpu | None) -> dict[str, str]:
 
 
 class Session:
+    """A session runs one trial at a time in an open stack. It raises `AgentLost` if that ends."""
+
     def __init__(self, channel: Channel, gpu: Gpu | None, redact: Callable[[str], str]) -> None:
         self._channel, self._gpu, self._redact = channel, gpu, redact
         self.keeps_read_only = True

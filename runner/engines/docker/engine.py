@@ -41,7 +41,7 @@ exec "$python" -E -c "$0"
 
 
 class DockerEngine:
-    name = "docker"
+    name, adopts = "docker", "image"
 
     def __init__(self, api: client.Api, settings: Settings, sources: Sources) -> None:
         self._api, self._settings, self._sources = api, settings, sources
@@ -95,6 +95,10 @@ class DockerEngine:
                 return False
             progress.begin("Waiting for Docker to come back")
             time.sleep(1)
+
+    def describe(self, reason: str) -> str:
+        place = "" if self._is_here else f" on {self.host}"
+        return f"Docker {self.version}{place}, {reason}{self.describe_gpu_way()}."
 
     def describe_gpu_way(self) -> str:
         return f"; it gets the GPU through {self._way.description}" if self._way else ""
