@@ -18,11 +18,11 @@ def _dispatch(argv: Sequence[str]) -> int:
 
         arguments = parse(argv)
         from runner.cli import commands  # late, so that --help is instant
-        from runner.engines.leftovers import scratch
+        from runner.engines.leftovers import temporary_folder
         from runner.model.errors import host_problem
 
     try:
-        with _ending_as_by_ctrl_c(), scratch():
+        with _ending_as_by_ctrl_c(), temporary_folder():
             return commands.dispatch(arguments)
     except OSError as error:
         if isinstance(error, BrokenPipeError) or not error.errno:

@@ -53,7 +53,7 @@ class HostGpus:
     def choose(self, wanted: Sequence[str] = ()) -> list[Gpu]:
         """By nvidia-smi's index, UUID or `all`; or else the first that the user's CUDA sees."""
         if not wanted:
-            return self._whole(self._seen_by_cuda[:1])
+            return self._without_mig(self._seen_by_cuda[:1])
         if not self.gpus:
             raise HostProblem(f"--gpu needs a GPU, and {self.why_none}.")
         names = [name.strip() for text in wanted for name in text.split(",") if name.strip()]
@@ -63,7 +63,7 @@ class HostGpus:
         return list(dict.fromkeys(chosen))
 
     def _all(self) -> list[Gpu]:
-        if found := self._whole(self.gpus if self._variable is None else self._seen_by_cuda):
+        if found := self._without_mig(self.gpus if self._variable is None else self._seen_by_cuda):
             return found
         raise HostProblem(f"--gpu needs a GPU, and {self.why_none}.")
 
@@ -74,11 +74,11 @@ class HostGpus:
             listed = "; ".join(f"{gpu.index} ({gpu.name}, {gpu.uuid})" for gpu in self.gpus)
             machine = self.remote or "This machine"
             raise BadInput(f"There is no GPU {name}. {machine} has: {listed}.")
-        if not self._whole(found):
+        if not self._without_mig(found):
             raise HostProblem(f"GPU {name} is in MIG mode, and {_NO_MIG}.")
         return found[0]
 
-    def _whole(self, gpus: Sequence[Gpu]) -> list[Gpu]:
+    def _without_mig(self, gpus: Sequence[Gpu]) -> list[Gpu]:
         return [gpu for gpu in gpus if gpu.index not in self.in_mig_mode]
 
     @property

@@ -1,4 +1,4 @@
-"""This process's temporary files, and clearing away those, and the processes, of a killed one."""
+"""This process's temporary files, and removing the files and processes of a killed one."""
 
 import os
 import signal
@@ -12,11 +12,11 @@ from runner.model.owners import is_gone, this_process
 
 
 @contextmanager
-def scratch() -> Iterator[None]:
+def temporary_folder() -> Iterator[None]:
     """Every temporary file goes into one folder, which says whose it is."""
-    clear_away()
-    # Killed just as it made or removed its folder. Any live one signs before this command ends.
-    unsigned = [folder for folder in _folders() if not os.path.exists(folder / OWNER_FILE)]
+    remove_leftovers()
+    # Killed just as it made or removed its folder. A live one writes its name before this ends.
+    unowned = [folder for folder in _folders() if not os.path.exists(folder / OWNER_FILE)]
     before, folder = tempfile.tempdir, Path(tempfile.mkdtemp(prefix="cudamatrix-"))
     try:
         (folder / OWNER_FILE).write_text(this_process())
@@ -25,12 +25,12 @@ def scratch() -> Iterator[None]:
     finally:
         tempfile.tempdir = before
         remove(folder)
-        for left in unsigned:
+        for left in unowned:
             with suppress(OSError):
                 left.rmdir()  # only if it is empty
 
 
-def clear_away(mark: str | None = None) -> None:
+def remove_leftovers(mark: str | None = None) -> None:
     """What belongs to a process that is gone, or to the agent with this mark."""
     for folder in _folders():
         with suppress(OSError, UnicodeError):

@@ -43,7 +43,7 @@ class LocalEngine:
         self._cache, self._sources = cache, sources
         self._stacks, self._downloads = cache / "stacks", cache / "downloads"
         self.host = platform.node()
-        self._users = dict(os.environ)  # before a thread that resolves can change it
+        self._environment = dict(os.environ)  # before a thread that resolves can change it
 
     @classmethod
     def connect(cls, settings: Settings, sources: Sources) -> "LocalEngine":
@@ -71,7 +71,7 @@ class LocalEngine:
                 "install them on this machine and remove `system`."
             )
         folder = self._folder(recipe)
-        self._sweep()
+        self._remove_unfinished()
         wait = partial(log.progress.begin, "Waiting for another cudamatrix to finish installing")
         own_lock = self._cache / "locks" / folder.name
         with locked(self._cache / _CACHE_LOCK, wait, shared=True), locked(own_lock, wait):
@@ -86,13 +86,13 @@ class LocalEngine:
                     raise
         return Installed(str(folder / "env/bin/python"), recipe.digest, ours=True)
 
-    def _sweep(self) -> None:
+    def _remove_unfinished(self) -> None:
         """What killed installs left, which is certain only while none is under way."""
         with suppress(OSError), (self._cache / _CACHE_LOCK).open("r+") as lock:
-            if try_lock(lock.fileno(), or_else=False):
-                halves = [f for f in self._stacks.glob("*") if not (f / _COMPLETE).exists()]
-                scraps = (self._downloads.glob(p) for p in ("tmp*", "uv/.tmp*", "conda/.*"))
-                for folder in chain(halves, *scraps):
+            if try_lock(lock.fileno(), if_unsupported=False):
+                unfinished = [f for f in self._stacks.glob("*") if not (f / _COMPLETE).exists()]
+                temporary = (self._downloads.glob(p) for p in ("tmp*", "uv/.tmp*", "conda/.*"))
+                for folder in chain(unfinished, *temporary):
                     shutil.rmtree(folder, ignore_errors=True)
 
     def wait_until_up(self, progress: Progress) -> bool:
@@ -106,7 +106,7 @@ class LocalEngine:
             log.begin(step)
             layer = folder / "layers" / f"{step.layer.name}.json"
             command = install.layer_command(layer, folder / "env", self._downloads)
-            environment = self._users | self._sources.for_this_host()
+            environment = self._environment | self._sources.for_this_host()
             if status := supervisor.run(command, environment, log.add, log.progress.stop.breaks):
                 was_killed = status - 128 in (signal.SIGKILL, signal.SIGTERM)
                 reason = f"The installer ended with status {status}."
@@ -125,7 +125,7 @@ class LocalEngine:
         return Installed(str(python), environment_digest(python), ours=False)
 
     def inherited(self, installed: Installed) -> Mapping[str, str]:
-        return environment_for(installed, None, self._users)
+        return environment_for(installed, None, self._environment)
 
     def can_adopt_at_once(self, stack: Stack) -> bool:
         return stack.request.env is not None
@@ -135,7 +135,7 @@ class LocalEngine:
         links = _links(sandbox)
         with (
             in_use(installed),
-            agent(installed, environment_for(installed, gpu, self._users)) as channel,
+            agent(installed, environment_for(installed, gpu, self._environment)) as channel,
         ):
             try:
                 session = Session(channel, gpu, self._sources.redact_if_used)
@@ -152,7 +152,7 @@ class LocalEngine:
         try:
             with in_use(installed):
                 status = subprocess.run(
-                    command, env=environment_for(installed, gpu, self._users)
+                    command, env=environment_for(installed, gpu, self._environment)
                 ).returncode
         except OSError as error:
             raise HostProblem(f"Cannot run {command[0]}: {error.strerror}.") from error

@@ -11,7 +11,7 @@ from typing import IO
 
 from runner.engines.base import Installed
 from runner.engines.gpus import WSL_FOLDER, driver_libraries
-from runner.engines.leftovers import clear_away
+from runner.engines.leftovers import remove_leftovers
 from runner.engines.session import BOOTSTRAP, device_environment
 from runner.guest import install
 from runner.guest.workspace import OWNER_VARIABLE
@@ -21,9 +21,11 @@ from runner.model.owners import this_process
 from runner.recipes.plan import GLIBC_TUNABLES
 
 
-def environment_for(installed: Installed, gpu: Gpu | None, users: dict[str, str]) -> dict[str, str]:
+def environment_for(
+    installed: Installed, gpu: Gpu | None, inherited: dict[str, str]
+) -> dict[str, str]:
     python = Path(installed.location)
-    environment = {**users, **device_environment(gpu)}
+    environment = {**inherited, **device_environment(gpu)}
     environment["PATH"] = f"{python.parent}:{os.environ.get('PATH', os.defpath)}"
     if not installed.ours:
         return environment
@@ -96,4 +98,4 @@ def agent(installed: Installed, environment: dict[str, str]) -> Iterator[_PipeCh
             except subprocess.TimeoutExpired:
                 process.kill()
             if process.returncode != 0:
-                clear_away(mark)
+                remove_leftovers(mark)

@@ -11,7 +11,7 @@ from runner.model.events import OnLine
 from runner.model.gpu import Gpu
 
 # Not TMPDIR, which differs between the users and the jobs that share a GPU.
-_EVERYONES = Path("/tmp")
+_SHARED_FOLDER = Path("/tmp")
 WAITING = "Waiting for GPU"
 _POLL, _POLLS_A_REPORT = 0.02, 25
 
@@ -33,8 +33,8 @@ def locked(
         os.close(descriptor)
 
 
-def try_lock(descriptor: int, *, shared: bool = False, or_else: bool = True) -> bool:
-    """`or_else` is the answer on a file system that has no locks, as some clusters' have not."""
+def try_lock(descriptor: int, *, shared: bool = False, if_unsupported: bool = True) -> bool:
+    """`if_unsupported` is the answer on a file system without locks, as on some clusters."""
     import fcntl
 
     try:
@@ -42,7 +42,7 @@ def try_lock(descriptor: int, *, shared: bool = False, or_else: bool = True) -> 
     except BlockingIOError:
         return False
     except OSError:
-        return or_else
+        return if_unsupported
     return True
 
 
@@ -57,7 +57,7 @@ def _open(path: Path) -> int:
                 raise
             return os.open(path, flags | os.O_RDONLY)  # another user's
     except OSError as error:
-        cure = "" if path.parent == _EVERYONES else " Name another folder in CUDAMATRIX_CACHE."
+        cure = "" if path.parent == _SHARED_FOLDER else " Name another folder in CUDAMATRIX_CACHE."
         raise HostProblem(f"Cannot write to {path}: {error.strerror}.{cure}") from error
     with suppress(OSError):
         os.fchmod(descriptor, 0o644)
@@ -65,12 +65,12 @@ def _open(path: Path) -> int:
 
 
 @contextmanager
-def turn_on(gpu: Gpu | None, on_line: OnLine) -> Iterator[None]:
+def holding_gpu(gpu: Gpu | None, on_line: OnLine) -> Iterator[None]:
     """Holds the GPU against every other cudamatrix on this machine."""
 
     def hold(kind: str, gpu: Gpu) -> AbstractContextManager[None]:
         waiting = f"{WAITING} {gpu.index}, which another cudamatrix holds"
-        return locked(_EVERYONES / f"cudamatrix-{gpu.uuid}.{kind}", lambda: on_line(waiting))
+        return locked(_SHARED_FOLDER / f"cudamatrix-{gpu.uuid}.{kind}", lambda: on_line(waiting))
 
     with ExitStack() as held:
         if gpu:

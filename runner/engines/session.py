@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, Literal, Protocol
 
 from runner import guest
-from runner.engines.locks import turn_on
+from runner.engines.locks import holding_gpu
 from runner.guest.install import CA_VARIABLES
 from runner.guest.read_only import Bind
 from runner.model.errors import PassingFault
@@ -38,7 +38,7 @@ sys.path[:0] = [os.path.join(home, "code"), os.path.join(home, "agent-only")]
 from {GUEST_PACKAGE}.agent import main
 main(home)
 """
-Cargo = Literal["workspace", "ptx cache"]
+ArchiveKind = Literal["workspace", "ptx cache"]
 _BUILD_SCRIPTS = ("install.py", "toolchain.py")
 _CHUNK = 1 << 20
 _SILENCE_LIMIT = 240  # seconds; the agent speaks every second while a trial runs
@@ -120,14 +120,14 @@ class Session:
     def trust(self, bundle: str) -> None:
         self._ask({"op": "trust", "bundle": bundle, "variables": CA_VARIABLES})
 
-    def load(self, archive: IO[bytes], what: Cargo = "workspace") -> None:
+    def load(self, archive: IO[bytes], what: ArchiveKind = "workspace") -> None:
         """A session takes one of each, before its first trial that needs it."""
         archive.flush()
         for offset in range(0, os.fstat(archive.fileno()).st_size, _CHUNK):
             chunk = os.pread(archive.fileno(), _CHUNK, offset)  # other threads read it too
             self._ask({"op": "put", "what": what, "data": base64.b64encode(chunk).decode()})
 
-    def save(self, archive: IO[bytes], what: Cargo = "workspace") -> None:
+    def save(self, archive: IO[bytes], what: ArchiveKind = "workspace") -> None:
         """As the last trial left it."""
         self._ask({"op": "pack", "what": what})
         request = {"op": "get", "what": what, "size": _CHUNK}
@@ -136,7 +136,7 @@ class Session:
 
     def run(self, spec: TrialSpec, on_line: OnLine) -> Observation:
         request = {"op": "run", "spec": spec.model_dump(mode="json")}
-        with turn_on(self._gpu, on_line):
+        with holding_gpu(self._gpu, on_line):
             reply = self._ask(request | {"gpu": self._gpu and self._gpu.uuid}, on_line)
         if reply is None:
             raise ForkDiscarded

@@ -109,4 +109,4 @@ def test_cache_of_ours_is_told_from_the_users():
         record("derived", "ours", "exec make"),
         record("theirs", "base", "[2/2] COPY . ."),
     ]
-    assert build_cache._lineage(records, "install.py") == ["copy", "ours", "base"]
+    assert build_cache._own_and_below(records, "install.py") == ["copy", "ours", "base"]

@@ -18,7 +18,7 @@ def prune(api: Api, mark: str, *, has_no_images: bool = False) -> int:
     Removing an image leaves its layers in that cache. Returns the bytes freed.
     """
     records = _cache_records(api)
-    lineage, freed = _lineage(records, mark), 0
+    lineage, freed = _own_and_below(records, mark), 0
     if has_no_images:  # containerd's store takes what a failed build left for an image's
         own = _own(records, mark)
         freed += _prune(api, [name for name in lineage if name in own], even_if_held=True)
@@ -44,7 +44,7 @@ def _own(records: list[Json], mark: str) -> set[str]:
     return {*marked, *(c["ID"] for c in copies if c["ID"] in below or _parent_of(c) in marked)}
 
 
-def _lineage(records: list[Json], mark: str) -> list[str]:
+def _own_and_below(records: list[Json], mark: str) -> list[str]:
     """Our own records and all below them: each before its parent."""
     parents = {record["ID"]: _parent_of(record) for record in records}
     depths: dict[str, int] = {}

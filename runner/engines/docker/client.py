@@ -77,7 +77,7 @@ def classic_builder(stop: Stop) -> Iterator[Callable[..., Iterator[dict[str, Any
 
 def _why_not(error: BaseException, through: ssh.Tunnel | None) -> str:
     if through:
-        said = through.complaint().rstrip(".")
+        said = through.last_error().rstrip(".")
         return f"No Docker daemon answers over ssh ({said}); it takes a key or an agent."
     if "Permission" in str(error):
         return "You may not use Docker's socket: join the `docker` group."

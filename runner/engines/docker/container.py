@@ -87,7 +87,7 @@ class ContainerChannel:
 def running(api: Api, spec: ContainerSpec) -> Iterator[ContainerChannel]:
     """The daemon removes the container even if this process is killed."""
     with ExitStack() as streams, _created(api, spec, remove_on_exit=True) as container_id:
-        with _refusals():
+        with _start_errors():
             wanted = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
             connection = streams.enter_context(for_one_stream()).attach_socket(container_id, wanted)
             if not isinstance(connection, socket.socket):  # without TLS it is a read-only file
@@ -110,7 +110,7 @@ def run_on_terminal(api: Api, spec: ContainerSpec) -> int:
 
 @contextmanager
 def _created(api: Api, spec: ContainerSpec, *, remove_on_exit: bool) -> Iterator[str]:
-    with _refusals():
+    with _start_errors():
         container_id = _create(api, spec, remove_on_exit)
     try:
         yield container_id
@@ -123,7 +123,7 @@ def _created(api: Api, spec: ContainerSpec, *, remove_on_exit: bool) -> Iterator
 
 
 @contextmanager
-def _refusals() -> Iterator[None]:
+def _start_errors() -> Iterator[None]:
     try:
         yield
     except DOCKER_ERRORS as error:

@@ -51,10 +51,10 @@ class DockerEngine:
             self._info = api.info()
         self.version = str(self._info["ServerVersion"])
         container.remove_abandoned(api)
-        self._is_given_up = False
-        self._is_here = not address.is_remote()
+        self._has_timed_out = False
+        self._is_local = not address.is_remote()
         self._builder = Builder(self._images, self._info, sources)
-        self.host = platform.node() if self._is_here else str(self._info["Name"])
+        self.host = platform.node() if self._is_local else str(self._info["Name"])
 
     @classmethod
     def connect(cls, settings: Settings, sources: Sources) -> "DockerEngine":
@@ -83,21 +83,21 @@ class DockerEngine:
         return HostGpus((), f"none gets into containers on the Docker host {self.host}", self.host)
 
     def wait_until_up(self, progress: Progress) -> bool:
-        deadline = time.monotonic() + (0 if self._is_given_up else _TIME_TO_RESTART)
+        deadline = time.monotonic() + (0 if self._has_timed_out else _TIME_TO_RESTART)
         while True:
             with suppress(*client.DOCKER_ERRORS):
                 self._api.ping()
                 container.remove_abandoned(self._api)
-                self._is_given_up = False
+                self._has_timed_out = False
                 return True
             if time.monotonic() >= deadline:
-                self._is_given_up = True
+                self._has_timed_out = True
                 return False
             progress.begin("Waiting for Docker to come back")
             time.sleep(1)
 
     def describe(self, reason: str) -> str:
-        place = "" if self._is_here else f" on {self.host}"
+        place = "" if self._is_local else f" on {self.host}"
         return f"Docker {self.version}{place}, {reason}{self.describe_gpu_way()}."
 
     def describe_gpu_way(self) -> str:
@@ -145,7 +145,7 @@ class DockerEngine:
 
     @contextmanager
     def open(self, installed: Installed, gpu: Gpu | None, sandbox: Sandbox) -> Iterator[Session]:
-        if sandbox.mounts and not self._is_here:
+        if sandbox.mounts and not self._is_local:
             raise StackUnavailable("`mounts` need a Docker daemon on this machine's own socket.")
         refusals: dict[str, str] = {}
         for way in self._ways(gpu):
@@ -189,7 +189,7 @@ class DockerEngine:
             raise StackUnavailable(f"{installed.location} cannot be used. {error}") from error
 
     def _ways(self, gpu: Gpu | None) -> list[GpuWay]:
-        return self._allowed(ways_to_try(gpu, self._info, self._is_here)) if gpu else [NO_GPU]
+        return self._allowed(ways_to_try(gpu, self._info, self._is_local)) if gpu else [NO_GPU]
 
     def _allowed(self, ways: Iterable[GpuWay]) -> list[GpuWay]:
         """The one that worked last comes first."""
@@ -228,7 +228,7 @@ class DockerEngine:
         spec = replace(
             self._spec(installed, command, gpu, way, Sandbox()),
             tty=sys.stdin.isatty() and sys.stdout.isatty(),
-            shown_folder=Path.cwd() if self._is_here else None,
+            shown_folder=Path.cwd() if self._is_local else None,
         )
         if spec.tty:
             spec.environment["TERM"] = os.environ.get("TERM", "xterm")
@@ -244,7 +244,7 @@ class DockerEngine:
         return sum(sizes) + max(sizes, default=0)  # the classic builder copies each layer
 
     def free_space(self) -> int | None:
-        if self._is_here:
+        if self._is_local:
             with suppress(OSError, KeyError):
                 return min(shutil.disk_usage(folder).free for folder in image_folders(self._info))
         return None

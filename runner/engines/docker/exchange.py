@@ -69,7 +69,7 @@ class Exchange:
     def push(self, repository: str, tag: str) -> str:
         """Returns the digest that the registry gave it."""
         self._progress.begin(f"Pushing to {repository}")
-        with _talking_to(repository, f"push {repository}:{tag}"):
+        with _registry_errors(repository, f"push {repository}:{tag}"):
             said = list(
                 follow_transfer(
                     self._progress, self._api.push(repository, tag, stream=True, decode=True)
@@ -82,7 +82,7 @@ class Exchange:
 
     def digest_behind(self, repository: str, tag: str) -> str | None:
         """None if the registry has no such tag."""
-        with _talking_to(repository, f"look up {repository}:{tag}"):
+        with _registry_errors(repository, f"look up {repository}:{tag}"):
             try:
                 found = self._api.inspect_distribution(f"{repository}:{tag}")
             except client.DOCKER_ERRORS as error:
@@ -94,7 +94,7 @@ class Exchange:
     def pull(self, repository: str, wanted: str) -> Image:
         """By digest, which Docker checks every byte against."""
         self._progress.begin(f"Pulling from {repository}")
-        with _talking_to(repository, f"pull {repository}@{wanted}"):
+        with _registry_errors(repository, f"pull {repository}@{wanted}"):
             list(
                 follow_transfer(
                     self._progress, self._api.pull(repository, wanted, stream=True, decode=True)
@@ -127,7 +127,7 @@ class Exchange:
 
 
 @contextmanager
-def _talking_to(repository: str, doing: str) -> Iterator[None]:
+def _registry_errors(repository: str, doing: str) -> Iterator[None]:
     try:
         yield
     except client.DOCKER_ERRORS as error:

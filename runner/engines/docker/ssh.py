@@ -34,7 +34,7 @@ class Tunnel:
         self.address = f"unix://{self._listener.getsockname()}"
         threading.Thread(target=self._serve, daemon=True).start()
 
-    def complaint(self) -> str:
+    def last_error(self) -> str:
         """The last that ssh had to say."""
         self._errors.seek(0)
         return self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
@@ -42,9 +42,9 @@ class Tunnel:
     def _serve(self) -> None:
         while True:
             connection, _ = self._listener.accept()
-            threading.Thread(target=self._carry, args=(connection,), daemon=True).start()
+            threading.Thread(target=self._forward, args=(connection,), daemon=True).start()
 
-    def _carry(self, connection: socket.socket) -> None:
+    def _forward(self, connection: socket.socket) -> None:
         with connection:
             ends = connection.fileno()
             try:
