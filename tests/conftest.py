@@ -30,8 +30,12 @@ def project(tmp_path, cache):
 
 
 @pytest.fixture(scope="session")
-def client():
-    return docker.connect()
+def client(tmp_path_factory):
+    """It also puts a `docker` program with BuildKit first on PATH, if the machine has one."""
+    with pytest.MonkeyPatch.context() as patch:
+        if program := next(filter(docker.programs().get, docker.programs()), None):
+            patch.setenv("PATH", docker.path_with(program, tmp_path_factory.mktemp("docker")))
+        yield docker.connect()
 
 
 @pytest.fixture(scope="session")

@@ -2,12 +2,10 @@
 
 import json
 import os
-import shutil
 import subprocess
 import threading
 from pathlib import Path
 
-import docker
 import pytest
 
 from runner.engines.base import Installed
@@ -17,7 +15,7 @@ from runner.model.settings import Settings
 from runner.recipes.recipe import RECIPE_LABEL
 from runner.stacks.indexes.sources import Sources
 from tests.support.cli import wait_until
-from tests.support.docker import build, path_with_buildkit, private_daemon, users_base
+from tests.support.docker import build, client_with_base, need_buildkit, private_daemon
 from tests.support.wheels import wheel
 
 BIG = 8_000_000
@@ -31,8 +29,7 @@ def daemon(client, tmp_path_factory):
     script = 'mount --bind "$0" /etc/hosts && exec "$@"'
     wrapper = ["unshare", "--mount", "sh", "-c", script, folder / "hosts"]
     with private_daemon({}, folder, wrapper) as host:
-        own = docker.DockerClient(host, timeout=600)
-        own.images.load(users_base(client).save())[0].tag("base")
+        own = client_with_base(host)
         yield host, own
 
 
@@ -40,7 +37,7 @@ def daemon(client, tmp_path_factory):
 def own(project, daemon, tmp_path):
     project.env["CUDAMATRIX_CACHE"] = tmp_path / "cache"  # `clean` would empty the shared one
     project.env |= {"DOCKER_HOST": daemon[0], "DOCKER_TLS_VERIFY": None, "DOCKER_BUILDKIT": None}
-    project.env["PATH"] = path_with_buildkit()
+    need_buildkit()
     return daemon[1]
 
 
@@ -103,7 +100,7 @@ def test_builder_is_named_where_it_is_the_slower(project, own, daemon, monkeypat
         engine = DockerEngine.connect(Settings(project.folder), Sources(project.folder))
         return engine.describe_builder()
 
-    assert describe(PATH=project.env["PATH"], DOCKER_BUILDKIT="") == ""
+    assert describe(DOCKER_BUILDKIT="") == ""
     assert "DOCKER_BUILDKIT" in describe(DOCKER_BUILDKIT=0)
     assert "buildx" in describe(PATH=project.folder, DOCKER_BUILDKIT="")
 
@@ -121,7 +118,8 @@ def test_without_the_program_one_image_is_saved_and_the_rest_names_its_cure(proj
     assert one.stat().st_size < both.stat().st_size < one.stat().st_size * 1.1
     with both.open("rb") as file:
         assert len(own.images.load(file)) == 2
-    shutil.rmtree(project.folder)
+    one.unlink()
+    both.unlink()
 
 
 def command_lines_with(text):
@@ -172,7 +170,8 @@ def test_stack_that_cannot_be_installed_is_tried_once(project, index, own, flags
 
 
 @pytest.mark.parametrize("place", ["index", "proxy", "proxy in Docker's settings"])
-def test_login_never_reaches_buildkit(project, index, own, flags, tmp_path, place):
+def test_login_never_reaches_buildkit(project, index, own, tmp_path, place):
+    index.add(wheel("new", "1.0", {"new/data": place}))  # so each builds, on the same installer
     login, address = "me:a-long-password", index.url.removeprefix("http://")
     if place == "index":
         index.login, settings = login, index.settings(f"http://{login}@{address}")
@@ -182,6 +181,6 @@ def test_login_never_reaches_buildkit(project, index, own, flags, tmp_path, plac
         proxies = {"default": {"httpsProxy": f"http://{login}@{address}"}}
         (tmp_path / "config.json").write_text(json.dumps({"proxies": proxies}))
         settings = {"DOCKER_CONFIG": tmp_path}
-    project("build", *flags, env=settings)
+    done = project("build", "--engine=docker", "--image", "base", "--pip", "new", env=settings)
+    assert "Installing new 1.0" in done.stderr
     assert cached_of_ours(own) == []
-    project("clean")

@@ -17,7 +17,7 @@ from runner.engines.docker.storage import image_folders
 from runner.model.settings import Settings
 from runner.stacks.indexes.sources import Sources
 from tests.support.cli import wait_until
-from tests.support.docker import path_with_buildkit, private_daemon, users_base
+from tests.support.docker import need_buildkit, private_daemon, users_base
 from tests.support.index import free_port, running
 from tests.support.needs import need
 from tests.support.wheels import wheel
@@ -103,6 +103,7 @@ def test_free_space_is_that_of_containerds_disk(daemon, tmp_path, monkeypatch):
 def test_stack_is_built_on_the_local_image_when_its_tag_has_moved(
     daemon, client, open_registry, project, index, tmp_path
 ):
+    need_buildkit()
     own, name = docker.DockerClient(daemon, timeout=600), f"{open_registry}/base:1"
     (base,) = own.images.load(users_base(client).save())
     for owner in ("registry", "user"):
@@ -111,7 +112,6 @@ def test_stack_is_built_on_the_local_image_when_its_tag_has_moved(
         assert owner == "user" or "error" not in own.images.push(name)
     index.add(wheel("extra", "1.0"))
     project.env |= {"DOCKER_HOST": daemon, "CUDAMATRIX_CACHE": tmp_path / "cache"}
-    project.env["PATH"] = path_with_buildkit()
     done = project("build", "--json", "--engine=docker", "--image", name, "--pip", "extra")
     (built,) = json.loads(done.stdout)["stacks"]
     assert "OWNER=user" in own.images.get(built["location"]).attrs["Config"]["Env"]

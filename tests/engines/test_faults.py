@@ -8,11 +8,10 @@ import time
 import uuid
 from collections import Counter
 
-import docker
 import pytest
 
 from tests.support.cli import finish, stored_trials, wait_until
-from tests.support.docker import private_daemon, users_base
+from tests.support.docker import client_with_base, private_daemon
 from tests.support.needs import need
 from tests.support.wheels import torch_wheel, wheel
 
@@ -28,8 +27,7 @@ def test_engine_restarts_during_a_build_and_a_trial(project, client, index, tmp_
     (tmp_path / "gate").mkdir()
     once = "[ -e gate/open ] || { touch out/mark; sleep 600; }"
     with private_daemon({}, tmp_path) as daemon:
-        own = docker.DockerClient(daemon, timeout=600)
-        own.images.load(users_base(client).save())[0].tag("base")
+        own = client_with_base(daemon)
         project.env |= {"DOCKER_HOST": daemon, "CUDAMATRIX_BASE": "base"}
 
         def restart():

@@ -4,11 +4,10 @@ import json
 import subprocess
 from pathlib import Path
 
-import docker
 import pytest
 
 from tests.support.cli import ROOT
-from tests.support.docker import build, private_daemon, users_base
+from tests.support.docker import build, client_with_base, private_daemon
 from tests.support.toolkit import PROGRAMS, install
 from tests.support.wheels import QUICK_PYTHON
 
@@ -23,8 +22,7 @@ def toolkit(tmp_path_factory):
 @pytest.fixture(scope="module")
 def daemon(client, toolkit, fake_driver):
     with private_daemon(install(toolkit, fake_driver), toolkit) as host:
-        own = docker.DockerClient(host, timeout=600)
-        own.images.load(users_base(client).save())[0].tag("base")
+        own = client_with_base(host)
         yield host, own
 
 

@@ -8,13 +8,12 @@ import socket
 import subprocess
 from types import SimpleNamespace
 
-import docker
 import pytest
 import trustme
 
 from tests.support import toolkit
 from tests.support.cli import wait_until
-from tests.support.docker import private_daemon, users_base
+from tests.support.docker import client_with_base, private_daemon
 from tests.support.index import free_port
 from tests.support.needs import need
 
@@ -32,8 +31,7 @@ def remote(client, fake_driver, tmp_path_factory):
         config["tlscacert" if name == "ca" else f"tls{name}"] = str(folder / f"{name}.pem")
     address = f"tcp://127.0.0.1:{port}"
     with private_daemon(config | {"hosts": [address], "tlsverify": True}, folder, RENAMED) as host:
-        own = docker.DockerClient(host, timeout=600)
-        own.images.load(users_base(client).save())[0].tag("base")
+        own = client_with_base(host)
         yield SimpleNamespace(folder=folder, address=address, socket=host, client=own)
 
 
@@ -70,11 +68,14 @@ def by_ssh(project, remote, tmp_path):
     settings = (
         f"HostName 127.0.0.1\nPort {port}\nIdentityFile {key}\nUserKnownHostsFile {key}.hosts"
     )
+    settings += "\nKexAlgorithms curve25519-sha256"  # the default one is slow, for each connection
     config = project.write("../ssh_config", f"Host lab\n{settings}\nStrictHostKeyChecking no\n")
     ssh = project.write("../bin/ssh", f'#!/bin/sh\nexec {shutil.which("ssh")} -F "{config}" "$@"\n')
     ssh.chmod(0o755)
     options = [f"HostKey={key}", f"AuthorizedKeysFile={key}.pub", "StrictModes=no", "PidFile=none"]
-    options += [f"ListenAddress=127.0.0.1:{port}", f"SetEnv=DOCKER_HOST={remote.socket}"]
+    options += [f"ListenAddress=127.0.0.1:{port}"]
+    # With a home of its own, no connection waits for the user's .bashrc.
+    options += [f"SetEnv=DOCKER_HOST={remote.socket} HOME={tmp_path}"]
     with subprocess.Popen([sshd, "-D", "-f", os.devnull, *(f"-o{o}" for o in options)]) as server:
         wait_until(lambda: _listens(port))
         project.env |= {"DOCKER_HOST": "ssh://lab", "CUDAMATRIX_BASE": "base"}

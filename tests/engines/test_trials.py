@@ -9,6 +9,8 @@ import uuid
 import pytest
 
 from tests.support.cli import by_workload, wait_until
+from tests.support.docker import path_with, programs
+from tests.support.needs import need
 
 STICKY = """
 try:
@@ -250,6 +252,14 @@ def test_shell_runs_in_the_stack(project, stack):
     assert project("shell", *stack, stdin=script, code=5).stdout == "1.6.0\n"
     assert project("shell", *stack, "--", "sh", "-c", "echo $CUDAMATRIX_DEVICE").stdout == "cpu\n"
     assert "no-such-program" in project("shell", *stack, "--", "no-such-program", code=3).stderr
+
+
+def test_shell_works_with_each_docker_program(project, torch_image, tmp_path_factory):
+    need(programs(), "needs the docker program")
+    for program in programs():
+        env = {"PATH": path_with(program, tmp_path_factory.mktemp("docker"))}
+        done = project("shell", "--image", torch_image, stdin="echo hi; exit 5", env=env, code=5)
+        assert done.stdout == "hi\n"
 
 
 def test_shell_on_a_terminal(project, stack):

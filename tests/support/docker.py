@@ -9,6 +9,7 @@ import tempfile
 import time
 import uuid
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import docker
@@ -27,17 +28,25 @@ def connect():
     return client
 
 
-def path_with_buildkit():
-    """A PATH whose first `docker` program can use BuildKit. The machine's own first may not."""
-    for folder in os.get_exec_path():
-        if program := shutil.which("docker", path=folder):
-            environment = {**os.environ, "DOCKER_BUILDKIT": "1"}
-            asked = subprocess.run(
-                [program, "build", "--help"], env=environment, capture_output=True
-            )
-            if b"--progress" in asked.stdout:
-                return os.pathsep.join([folder, os.environ["PATH"]])
-    return need(False, "needs a docker program with BuildKit")
+@cache
+def programs():
+    """Each `docker` program on PATH, and whether it can use BuildKit."""
+    found = filter(None, (shutil.which("docker", path=folder) for folder in os.get_exec_path()))
+    options = {"env": {**os.environ, "DOCKER_BUILDKIT": "1"}, "capture_output": True}
+    return {
+        program: b"--progress" in subprocess.run([program, "build", "--help"], **options).stdout
+        for program in dict.fromkeys(map(os.path.realpath, found))
+    }
+
+
+def path_with(program, folder):
+    """A PATH on which `docker` is this program, by a link in `folder`."""
+    (folder / "docker").symlink_to(program)
+    return os.pathsep.join([str(folder), os.environ["PATH"]])
+
+
+def need_buildkit():
+    need(any(programs().values()), "needs a docker program with BuildKit")
 
 
 def users_base(client):
@@ -47,6 +56,21 @@ def users_base(client):
     with suppress(DockerException):
         return client.images.pull(name)
     return need(False, f"needs the image {name}, or another in CUDAMATRIX_BASE")
+
+
+@cache
+def _saved_base():
+    saved = tempfile.TemporaryFile()  # noqa: SIM115
+    saved.writelines(users_base(connect()).save())
+    return saved
+
+
+def client_with_base(host):
+    """A client of a private daemon, which is given the base image as `base`."""
+    own = docker.DockerClient(host, timeout=600)
+    _saved_base().seek(0)
+    own.images.load(_saved_base())[0].tag("base")
+    return own
 
 
 def build(client, dockerfile, tag):
@@ -79,11 +103,11 @@ class Daemon(str):
         with (self.home / "log").open("a") as log:
             environment = {**os.environ, "PATH": self.path}
             self.process = subprocess.Popen(self.command, env=environment, stdout=log, stderr=log)
-        for _ in range(240):
+        for _ in range(1200):
             with suppress(DockerException):
                 return docker.DockerClient(self).close()
             assert self.process.poll() is None, (self.home / "log").read_text()
-            time.sleep(0.25)
+            time.sleep(0.05)
         return None
 
     def stop(self):
@@ -92,9 +116,9 @@ class Daemon(str):
 
 
 @contextmanager
-def private_daemon(config, programs, wrapper=()):
-    """`programs` is a folder to put first on the daemon's PATH."""
-    path = os.pathsep.join([str(programs), os.environ["PATH"], "/usr/sbin"])
+def private_daemon(config, folder, wrapper=()):
+    """`folder` comes first on the daemon's PATH."""
+    path = os.pathsep.join([str(folder), os.environ["PATH"], "/usr/sbin"])
     dockerd = shutil.which("dockerd", path=path)
     need(dockerd and os.getuid() == 0, "needs dockerd and root, to start a daemon of its own")
     home = Path(tempfile.mkdtemp(prefix="cm-dockerd-"))  # short, for the sake of its sockets
