@@ -13,9 +13,10 @@ from runner.cli.call import HOST_LACKS, INCONCLUSIVE, INTERRUPTED, OK, Call
 from runner.model.errors import CudamatrixError
 from runner.model.events import Event
 from runner.model.secrets import Masker
-from runner.views import documents, tables
+from runner.views import json_output
 from runner.views.console import make_console
 from runner.views.progress import ProgressView
+from runner.views.results import stacks as tables
 
 # These build and run nothing, so they work on any system. `doctor` has its own way to say no.
 _ANYWHERE = ("check", "import", "init", "list", "report", "merge", "log", "completion", "doctor")
@@ -45,8 +46,8 @@ def _run(call: Call) -> int:
 def _bisect(call: Call) -> int:
     from runner.cli import searching
     from runner.cli.pasteable import Pasteable
-    from runner.views.bisect_document import bisection_document
-    from runner.views.bisect_story import show_bisection
+    from runner.views.results.bisect import show_bisection
+    from runner.views.results.bisect_json import bisection_document
     from runner.workflows.answers import keep_search
     from runner.workflows.bisect import bisect
 
@@ -70,7 +71,7 @@ def _bisect(call: Call) -> int:
 
 def _mitigate(call: Call) -> int:
     from runner.cli import searching
-    from runner.views.mitigation import mitigation_document, show_mitigation
+    from runner.views.results.mitigation import mitigation_document, show_mitigation
     from runner.workflows.answers import keep_search
     from runner.workflows.mitigate import mitigate
 
@@ -89,7 +90,7 @@ def _mitigate(call: Call) -> int:
 
 def _check(call: Call) -> int:
     from runner.engines.choice import other_system
-    from runner.views.forecasts import show_forecasts
+    from runner.views.results.predictions import show_forecasts
     from runner.workflows.check import check
 
     arguments, selection = call.arguments, call.selection
@@ -98,14 +99,14 @@ def _check(call: Call) -> int:
     if system := other_system():
         text = f"These are the builds for Linux on x86-64. Those for {system} may differ."
         call.progress(Event("warning", text))
-    document = {"predictions": list(map(documents.forecast_document, forecasts))}
+    document = {"predictions": list(map(json_output.forecast_document, forecasts))}
     call.show(document, lambda out: show_forecasts(out, forecasts))
     return OK
 
 
 def _import(call: Call) -> int:
     from runner.cli import importing
-    from runner.views.triage import show_triage, triage_document
+    from runner.views.results.bug_report import show_triage, triage_document
     from runner.workflows.triage import triage
 
     arguments = call.arguments
@@ -122,7 +123,7 @@ def _import(call: Call) -> int:
 
 def _list(call: Call) -> int:
     stacks = call.selection.stacks(call.arguments.stack)
-    document = {"stacks": [documents.stack_document(stack) for stack in stacks]}
+    document = {"stacks": [json_output.stack_document(stack) for stack in stacks]}
     call.show(document, lambda out: tables.show_stacks(out, stacks))
     return OK
 
@@ -134,7 +135,7 @@ def _render(call: Call) -> int:
     renderer = Renderer(call.context, relock=call.arguments.relock)
     rendered = renderer.render_all(stacks)
     rows = [
-        documents.rendered_document(s, rendered[s.id], os.path.relpath(renderer.folder(s)))
+        json_output.rendered_document(s, rendered[s.id], os.path.relpath(renderer.folder(s)))
         for s in stacks
     ]
     call.show({"stacks": rows}, lambda out: tables.show_rendered(out, rows))
@@ -154,7 +155,10 @@ def _build(call: Call) -> int:
         call.context,
         relock=arguments.relock,
     )
-    document = {"engine": engine, "stacks": [documents.built_document(result) for result in built]}
+    document = {
+        "engine": engine,
+        "stacks": [json_output.built_document(result) for result in built],
+    }
     call.show(document, lambda out: tables.show_built(out, built))
     has_error = any(result.problem and result.problem.status == "error" for result in built)
     return HOST_LACKS if has_error or all(result.problem for result in built) else OK
@@ -176,7 +180,7 @@ def _shell(call: Call) -> int:
 
 def _log(call: Call) -> int:
     from runner.store.results import read_store, store_path
-    from runner.views.trial_log import show_trial
+    from runner.views.results.trial import show_trial
     from runner.workflows.stored_secrets import learn_stored
 
     call.learn_secrets_of_matrix()

@@ -15,7 +15,7 @@ from runner.model.errors import BadInput
 from runner.model.files import check_replaceable, write_atomically
 from runner.model.secrets import Masker
 from runner.model.versions import numbers
-from runner.views.imported_matrix import matrix_text
+from runner.views.results.imported_matrix import matrix_text
 from runner.workflows.triage import Triage
 
 

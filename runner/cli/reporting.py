@@ -17,7 +17,7 @@ from runner.model.files import check_replaceable, replacing, write_atomically
 from runner.model.units import count
 from runner.store.lines import SUFFIX, LineWriter, Row, compact, version_in
 from runner.store.results import open_store, read_results, store_path
-from runner.views.report.seal import is_report, sealed
+from runner.views.reports.checksum import is_report, sealed
 
 _VIEWS = {
     ".html": "page",
@@ -113,5 +113,5 @@ def _write(
                     if not only_last or gathered.shows(record):
                         writer.add_row(Row(record, compact(call.masker.in_json(json.loads(text)))))
         else:
-            view = import_module(f"runner.views.report.{_VIEWS[path.suffix.lower()]}")
+            view = import_module(f"runner.views.reports.{_VIEWS[path.suffix.lower()]}")
             write_atomically(path, sealed(view.render(gathered)))

@@ -6,8 +6,8 @@ from runner.cli import reporting
 from runner.cli.call import HOST_LACKS, INTERRUPTED, NOT_AS_EXPECTED, OK, Call
 from runner.cli.pasteable import AfterRun
 from runner.model.stack import Stack
-from runner.views.documents import run_document
-from runner.views.run_story import show_runs
+from runner.views.json_output import run_document
+from runner.views.results.run import show_runs
 from runner.workflows.answers import keep_runs
 from runner.workflows.cells import Run
 from runner.workflows.expectations import check_names, news
@@ -41,7 +41,7 @@ def run(call: Call) -> int:
 
 def _oldest(call: Call) -> int:
     from runner.cli.searching import axis_maker, ladder_of
-    from runner.views.revival import revival_document, show_revival
+    from runner.views.results.oldest import revival_document, show_revival
     from runner.workflows.oldest import find_oldest
 
     maker = axis_maker(call.selection, call.context)

@@ -16,7 +16,7 @@ from runner.model.stack import Stack, starts_id
 from runner.store.bundles import is_bundle
 from runner.store.records import read_record, record_paths
 from runner.store.results import read_store, store_path
-from runner.views import sharing as views
+from runner.views.results import sharing as views
 
 if TYPE_CHECKING:
     from runner.workflows.share import Offer, Sharing

@@ -12,7 +12,7 @@ from runner.model.gpu import Gpu
 from runner.model.stack import Stack, StackRequest
 from runner.model.trial import Observation, TrialSummary
 from runner.model.workload import Workload
-from runner.views.run_story import show_runs
+from runner.views.results.run import show_runs
 from runner.workflows.cells import Cell, Run
 
 GPU = Gpu(index=0, uuid="GPU-0", name="TITAN RTX", capability="7.5", driver="440.59")

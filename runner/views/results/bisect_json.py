@@ -1,6 +1,6 @@
 """What `bisect --json` prints. Add to these keys, and never change one."""
 
-from runner.views.documents import Json, bound_document, gpu_document
+from runner.views.json_output import Json, bound_document, gpu_document
 from runner.workflows.bisect import Bisection, Outcome
 
 _OF_THE_FIRST_CHANGE = ("before", "after", "component", "workload", "signature")

@@ -10,8 +10,8 @@ from runner.model.gpu import Gpu
 from runner.model.units import format_duration
 from runner.model.versions import agree
 from runner.search.rates import rate_ruled_out
-from runner.views.forecasts import verdict_text
-from runner.views.tables import describe, plain_table
+from runner.views.results.predictions import verdict_text
+from runner.views.results.stacks import describe, plain_table
 from runner.workflows.cells import Cell, Run
 
 CPU_WARNING = "This ran on the CPU. It is no GPU result."

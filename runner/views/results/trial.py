@@ -5,8 +5,8 @@ from rich.console import Console
 from runner.model.trial import Observation, TrialResult
 from runner.model.units import format_duration
 from runner.views.console import printable
-from runner.views.run_table import CPU_WARNING
-from runner.views.tables import describe
+from runner.views.results.run_table import CPU_WARNING
+from runner.views.results.stacks import describe
 
 
 def show_trial(console: Console, result: TrialResult) -> None:

@@ -9,7 +9,7 @@ from runner.model.stack import Stack
 from runner.search import rates
 
 if TYPE_CHECKING:
-    from runner.views.run_story import Commands
+    from runner.views.results.run import Commands
     from runner.workflows.build import Built
     from runner.workflows.cells import Cell, Run
     from runner.workflows.check import Forecast

@@ -7,11 +7,11 @@ from runner.model.units import count
 from runner.search import rates
 from runner.search.belief import Tally
 from runner.search.cures import Arm
-from runner.views.bisect_story import IDLE_PASSES
 from runner.views.console import indented, printable
-from runner.views.documents import Json, bound_document, gpu_document
-from runner.views.run_table import CPU_WARNING, OWN_SEED, percent_above, show_device
-from runner.views.tables import describe, plain_table
+from runner.views.json_output import Json, bound_document, gpu_document
+from runner.views.results.bisect import IDLE_PASSES
+from runner.views.results.run_table import CPU_WARNING, OWN_SEED, percent_above, show_device
+from runner.views.results.stacks import describe, plain_table
 from runner.workflows.mitigate import Mitigation
 from runner.workflows.workarounds import WORKAROUNDS
 

@@ -11,7 +11,7 @@ from runner.model.gpu import Card
 from runner.model.prediction import Verdict
 from runner.model.stack import Build
 from runner.views.console import indented, printable
-from runner.views.tables import describe, plain_table
+from runner.views.results.stacks import describe, plain_table
 from runner.workflows.check import Forecast
 
 NOT_A_RUN = "These are predictions, for Linux builds. Nothing was run on a GPU."

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from runner.search.rates import interval
 from runner.views.board import percent_below
-from runner.views.documents import Json
+from runner.views.json_output import Json
 
 LEFT, RATE_TOP, RATE_HEIGHT, BELIEF_TOP, BELIEF_HEIGHT, HEIGHT = 56, 36, 130, 266, 70, 364
 _NARROWEST, _USUAL_WIDTH = 58, 760

@@ -13,14 +13,14 @@ from runner.model.gpu import Gpu
 from runner.model.stack import StackFacts
 from runner.model.units import count, format_duration
 from runner.search.rates import CONFIDENCE, chance_of_luck, rate_ruled_out
-from runner.views.bisect_story import component_name
 from runner.views.board import percent_below
 from runner.views.console import printable
-from runner.views.documents import Json
-from runner.views.report.grid import host_letter
-from runner.views.run_story import CONFOUNDED, evidence, odd_card_text
-from runner.views.run_table import OWN_SEED, percent_above
-from runner.views.tables import describe
+from runner.views.json_output import Json
+from runner.views.reports.grid import host_letter
+from runner.views.results.bisect import component_name
+from runner.views.results.run import CONFOUNDED, evidence, odd_card_text
+from runner.views.results.run_table import OWN_SEED, percent_above
+from runner.views.results.stacks import describe
 from runner.workflows.cells import Cell, Run
 from runner.workflows.comparing import confounded, differing_workloads, odd_cards
 from runner.workflows.expectations import news

@@ -11,9 +11,15 @@ from runner.model.trial import TrialSummary
 from runner.model.units import count, format_duration
 from runner.search.rates import CONFIDENCE, chance_of_luck, rate_ruled_out, trials_to_rule_out
 from runner.views.console import indented, printable, show_command
-from runner.views.run_forecasts import show_beside_results, show_for_other_cards
-from runner.views.run_table import CPU_WARNING, OWN_SEED, percent_above, show_device, show_table
-from runner.views.tables import show_problems
+from runner.views.results.run_predictions import show_beside_results, show_for_other_cards
+from runner.views.results.run_table import (
+    CPU_WARNING,
+    OWN_SEED,
+    percent_above,
+    show_device,
+    show_table,
+)
+from runner.views.results.stacks import show_problems
 from runner.workflows.cells import FAILED_AS_PREDICTED, Cell, Run
 from runner.workflows.comparing import OddCard, confounded, odd_cards
 from runner.workflows.expectations import news

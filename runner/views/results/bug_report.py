@@ -8,7 +8,7 @@ from rich.text import Text
 from runner.diagnosis.reports.findings import Finding
 from runner.model.report import FIELDS, OTHER_FIELDS, Line, ReportedStack, Said
 from runner.views.console import indented, printable, show_command
-from runner.views.documents import Json
+from runner.views.json_output import Json
 from runner.workflows.triage import Triage
 
 Steps = Sequence[tuple[str, str]]

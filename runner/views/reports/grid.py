@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from runner.model.stack import Stack
 from runner.model.versions import numbers
-from runner.views.documents import Json
-from runner.views.mitigation import STATUS_WORDS, rate_text
-from runner.views.tables import describe
+from runner.views.json_output import Json
+from runner.views.results.mitigation import STATUS_WORDS, rate_text
+from runner.views.results.stacks import describe
 from runner.workflows.report import Entry, Host, Report
 
 

@@ -13,8 +13,8 @@ from runner.model.workload import Workload
 from runner.search.rates import rate_ruled_out
 from runner.views.board import percent_below, row_lines
 from runner.views.console import indented, printable, show_command
-from runner.views.run_table import CPU_WARNING, OWN_SEED, percent_above, show_device
-from runner.views.tables import describe, show_problems
+from runner.views.results.run_table import CPU_WARNING, OWN_SEED, percent_above, show_device
+from runner.views.results.stacks import describe, show_problems
 from runner.workflows.bisect import Bisection, Outcome
 from runner.workflows.component import Blame
 

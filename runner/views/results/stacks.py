@@ -11,7 +11,7 @@ from rich.text import Text
 from runner.model.stack import Stack, StackFacts
 from runner.model.units import abridged
 from runner.views.console import printable
-from runner.views.documents import Json
+from runner.views.json_output import Json
 
 if TYPE_CHECKING:
     from runner.workflows.build import Built

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from runner.views.console import indented, printable, show_command
-from runner.views.forecasts import alternative_of, show_grid
+from runner.views.results.predictions import alternative_of, show_grid
 from runner.workflows.cells import FAILED_AS_PREDICTED, Cell, Run
 from runner.workflows.check import Forecast
 

@@ -12,9 +12,9 @@ from runner.model.known_good import KnownGood
 from runner.model.units import count, format_duration
 from runner.stacks.text_files import shown
 from runner.views.console import indented, printable, show_command
-from runner.views.documents import Json
-from runner.views.run_table import CPU_WARNING, percent_above
-from runner.views.tables import describe, show_problems
+from runner.views.json_output import Json
+from runner.views.results.run_table import CPU_WARNING, percent_above
+from runner.views.results.stacks import describe, show_problems
 
 if TYPE_CHECKING:
     from runner.workflows.receive import Received

@@ -8,10 +8,10 @@ from rich.text import Text
 from runner.model.stack import Stack
 from runner.model.units import abridged
 from runner.views.console import indented, printable
-from runner.views.documents import Json
-from runner.views.run_story import Commands, evidence, show_details
-from runner.views.run_table import CPU_WARNING, show_device
-from runner.views.tables import describe
+from runner.views.json_output import Json
+from runner.views.results.run import Commands, evidence, show_details
+from runner.views.results.run_table import CPU_WARNING, show_device
+from runner.views.results.stacks import describe
 from runner.workflows.oldest import CodeWall, Revival
 
 _EVIDENCE = {

@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from runner.model.errors import BadInput
-from runner.views.report.summary import place, plain
-from runner.views.run_table import cell_words
-from runner.views.tables import describe
+from runner.views.reports.summary import place, plain
+from runner.views.results.run_table import cell_words
+from runner.views.results.stacks import describe
 from runner.workflows.cells import Run
 from runner.workflows.expectations import news
 from runner.workflows.report import Entry, Report

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from runner.model.answer import Answer, TestedStack
 from runner.model.units import abridged
 from runner.stacks.sources import without_secrets
-from runner.views.bisect_story import component_name
-from runner.views.report import grid, summary
-from runner.views.report.summary import Quoted, Sentence
-from runner.views.run_table import cell_words
+from runner.views.reports import grid, summary
+from runner.views.reports.summary import Quoted, Sentence
+from runner.views.results.bisect import component_name
+from runner.views.results.run_table import cell_words
 from runner.workflows.report import Report
 
 _FOLDERS = re.compile(r"(?<![\w<:/])/([^\s/'\"()<>]+/)+")

@@ -5,11 +5,11 @@ from markupsafe import Markup
 
 from runner import __version__
 from runner.model.units import count, format_duration
-from runner.views.bisect_story import component_name
-from runner.views.mitigation import rate_text
-from runner.views.report import grid, plot, summary
-from runner.views.run_table import cell_words
-from runner.views.tables import describe
+from runner.views.reports import grid, plot, summary
+from runner.views.results.bisect import component_name
+from runner.views.results.mitigation import rate_text
+from runner.views.results.run_table import cell_words
+from runner.views.results.stacks import describe
 from runner.workflows.expectations import expected, news
 from runner.workflows.report import Report
 
@@ -19,7 +19,7 @@ _SIGNS = {"pass": "✓", "flaky": "◐", "fail": "✕", "unavailable": "∅", "e
 
 def render(report: Report) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("runner.views.report"),
+        loader=jinja2.PackageLoader("runner.views.reports"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
