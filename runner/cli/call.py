@@ -3,20 +3,19 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
-
-from rich.console import Console
 
 from runner.model.errors import CudamatrixError
 from runner.model.events import Event
 from runner.model.secrets import Masker
 from runner.model.workload import Workload
 from runner.views.console import make_console
+from runner.views.document import Document
 from runner.views.progress import ProgressView
+from runner.views.renderers import terminal
 
 if TYPE_CHECKING:
     from runner.cli.selection import Selection
@@ -67,12 +66,12 @@ class Call:
                 name = entry.name or entry.script or ""
                 self.masker.learn_workload(Workload(name=name, folder=entries.folder, **given))
 
-    def show(self, document: object, for_people: Callable[[Console], None]) -> None:
+    def show(self, as_json: object, document: Document) -> None:
         self.progress.pause()
         if self.arguments.json:
-            print(json.dumps(self.masker.in_json(document), indent=2))
+            print(json.dumps(self.masker.in_json(as_json), indent=2))
         else:
-            for_people(make_console(sys.stdout, self.masker))
+            terminal.render(document, make_console(sys.stdout, self.masker))
 
     def announce_device(self) -> None:
         devices = self.selection.devices

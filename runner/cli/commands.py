@@ -13,10 +13,11 @@ from runner.cli.call import HOST_LACKS, INCONCLUSIVE, INTERRUPTED, OK, Call
 from runner.model.errors import CudamatrixError
 from runner.model.events import Event
 from runner.model.secrets import Masker
-from runner.views import json_output
 from runner.views.console import make_console
+from runner.views.document import Paragraph
+from runner.views.json_output import stack_json
 from runner.views.progress import ProgressView
-from runner.views.results import stacks as tables
+from runner.views.results import stacks as views
 
 # These build and run nothing, so they work on any system. `doctor` has its own way to say no.
 _ANYWHERE = ("check", "import", "init", "list", "report", "merge", "log", "completion", "doctor")
@@ -46,8 +47,8 @@ def _run(call: Call) -> int:
 def _bisect(call: Call) -> int:
     from runner.cli import searching
     from runner.cli.pasteable import Pasteable
-    from runner.views.results.bisect import show_bisection
-    from runner.views.results.bisect_json import bisection_document
+    from runner.views.results.bisect import bisect_document
+    from runner.views.results.bisect_json import bisect_json
     from runner.workflows.answers import keep_search
     from runner.workflows.bisect import bisect
 
@@ -57,11 +58,10 @@ def _bisect(call: Call) -> int:
     axis, workloads = searching.axis_of(arguments, selection, maker), call.workloads()
     call.announce_device()
     result = bisect(axis, workloads, goal, setting, maker.resolve, call.context)
-    follow = Pasteable(arguments)
-    document = bisection_document(result)
+    document = bisect_json(result, Pasteable(arguments))
     trials = result.run_id, result.reused_ids
     keep_search("bisect", document, workloads, setting.gpu, call.context, *trials)
-    call.show(document, lambda out: show_bisection(out, result, follow))
+    call.show(document, bisect_document(document, setting.gpu))
     if result.interrupted:
         return INTERRUPTED
     if result.untested and not result.new_trials + result.reused_trials:
@@ -71,7 +71,7 @@ def _bisect(call: Call) -> int:
 
 def _mitigate(call: Call) -> int:
     from runner.cli import searching
-    from runner.views.results.mitigation import mitigation_document, show_mitigation
+    from runner.views.results.mitigation import mitigation_document, mitigation_json
     from runner.workflows.answers import keep_search
     from runner.workflows.mitigate import mitigate
 
@@ -80,9 +80,9 @@ def _mitigate(call: Call) -> int:
     stack, workloads = selection.one_stack(arguments.stack), call.workloads()
     call.announce_device()
     result = mitigate(stack, workloads, goal, setting, call.context)
-    document = mitigation_document(result)
+    document = mitigation_json(result)
     keep_search("mitigate", document, workloads, setting.gpu, call.context, result.run_id)
-    call.show(document, lambda out: show_mitigation(out, result))
+    call.show(document, mitigation_document(document, setting.gpu))
     if result.interrupted:
         return INTERRUPTED
     return INCONCLUSIVE if result.experiment.verdict == "inconclusive" else OK
@@ -90,7 +90,7 @@ def _mitigate(call: Call) -> int:
 
 def _check(call: Call) -> int:
     from runner.engines.choice import other_system
-    from runner.views.results.predictions import show_forecasts
+    from runner.views.results.predictions import prediction_json, predictions_document
     from runner.workflows.check import check
 
     arguments, selection = call.arguments, call.selection
@@ -99,14 +99,14 @@ def _check(call: Call) -> int:
     if system := other_system():
         text = f"These are the builds for Linux on x86-64. Those for {system} may differ."
         call.progress(Event("warning", text))
-    document = {"predictions": list(map(json_output.forecast_document, forecasts))}
-    call.show(document, lambda out: show_forecasts(out, forecasts))
+    document = {"predictions": list(map(prediction_json, forecasts))}
+    call.show(document, predictions_document(forecasts))
     return OK
 
 
 def _import(call: Call) -> int:
     from runner.cli import importing
-    from runner.views.results.bug_report import show_triage, triage_document
+    from runner.views.results.bug_report import bug_report_document, bug_report_json
     from runner.workflows.triage import triage
 
     arguments = call.arguments
@@ -116,15 +116,15 @@ def _import(call: Call) -> int:
         importing.write_matrix(found, arguments, call.masker)
     steps = list(importing.next_steps(found, arguments))
     written = arguments.output and str(arguments.output)
-    document = triage_document(found, steps, written)
-    call.show(document, lambda out: show_triage(out, found, steps, written))
+    document = bug_report_json(found, steps, written)
+    call.show(document, bug_report_document(found, steps, written))
     return OK
 
 
 def _list(call: Call) -> int:
     stacks = call.selection.stacks(call.arguments.stack)
-    document = {"stacks": [json_output.stack_document(stack) for stack in stacks]}
-    call.show(document, lambda out: tables.show_stacks(out, stacks))
+    document = {"stacks": [stack_json(stack) for stack in stacks]}
+    call.show(document, views.list_document(stacks))
     return OK
 
 
@@ -135,10 +135,9 @@ def _render(call: Call) -> int:
     renderer = Renderer(call.context, relock=call.arguments.relock)
     rendered = renderer.render_all(stacks)
     rows = [
-        json_output.rendered_document(s, rendered[s.id], os.path.relpath(renderer.folder(s)))
-        for s in stacks
+        views.rendered_json(s, rendered[s.id], os.path.relpath(renderer.folder(s))) for s in stacks
     ]
-    call.show({"stacks": rows}, lambda out: tables.show_rendered(out, rows))
+    call.show({"stacks": rows}, views.render_document(rows))
     return HOST_LACKS if any(isinstance(r, CudamatrixError) for r in rendered.values()) else OK
 
 
@@ -157,9 +156,9 @@ def _build(call: Call) -> int:
     )
     document = {
         "engine": engine,
-        "stacks": [json_output.built_document(result) for result in built],
+        "stacks": [views.built_json(result) for result in built],
     }
-    call.show(document, lambda out: tables.show_built(out, built))
+    call.show(document, views.build_document(built))
     has_error = any(result.problem and result.problem.status == "error" for result in built)
     return HOST_LACKS if has_error or all(result.problem for result in built) else OK
 
@@ -180,14 +179,14 @@ def _shell(call: Call) -> int:
 
 def _log(call: Call) -> int:
     from runner.store.results import read_store, store_path
-    from runner.views.results.trial import show_trial
+    from runner.views.results.trial import trial_document
     from runner.workflows.stored_secrets import learn_stored
 
     call.learn_secrets_of_matrix()
     with read_store(store_path(call.context.project)) as store:
         learn_stored(call.masker, store.answers())
         result = call.masker.in_record(store.find(call.arguments.trial))
-    call.show(result.model_dump(mode="json"), lambda out: show_trial(out, result))
+    call.show(result.model_dump(mode="json"), trial_document(result))
     return OK
 
 
@@ -223,11 +222,12 @@ def _completion(call: Call) -> int:
 
 
 def _doctor(call: Call) -> int:
+    from runner.views.results.doctor import doctor_document
     from runner.workflows.host import examine
 
     findings = examine(call.context)
     document = {"findings": [asdict(finding) for finding in findings]}
-    call.show(document, lambda out: tables.show_findings(out, findings))
+    call.show(document, doctor_document(findings))
     return HOST_LACKS if any(finding.severity == "error" for finding in findings) else OK
 
 
@@ -236,7 +236,7 @@ def _clean(call: Call) -> int:
 
     removed = clean(call.context)
     text = "\n".join(f"Removed {thing}" for thing in removed) or "There was nothing to remove."
-    call.show({"removed": removed}, lambda out: out.print(text, soft_wrap=True))
+    call.show({"removed": removed}, [Paragraph(text, fit="whole")])
     return OK
 
 

@@ -3,11 +3,8 @@
 import json
 from collections.abc import Sequence
 from functools import partial
-from importlib import import_module
 from itertools import chain
 from pathlib import Path
-
-from rich.text import Text
 
 from runner.cli.call import OK, Call
 from runner.cli.parser import program
@@ -17,11 +14,12 @@ from runner.model.files import check_replaceable, replacing, write_atomically
 from runner.model.units import count
 from runner.store.lines import SUFFIX, LineWriter, Row, compact, version_in
 from runner.store.results import open_store, read_results, store_path
-from runner.views.reports.checksum import is_report, sealed
+from runner.views.document import Paragraph
+from runner.views.reports.checksum import is_report, with_checksum
 
-_VIEWS = {
-    ".html": "page",
-    ".htm": "page",
+_FORMATS = {
+    ".html": "html",
+    ".htm": "html",
     ".md": "markdown",
     ".markdown": "markdown",
     ".xml": "junit",
@@ -32,7 +30,7 @@ _LARGEST_REPORT = 1 << 30
 def check_outputs(paths: Sequence[Path]) -> None:
     """Before the hours that a run takes."""
     for path in paths:
-        if path.suffix.lower() not in (*_VIEWS, SUFFIX) or path.is_dir():
+        if path.suffix.lower() not in (*_FORMATS, SUFFIX) or path.is_dir():
             raise BadInput(f"{path} names no format. End it in .html, .md, .xml or .jsonl.")
         check_replaceable(path, partial(_is_ours, path), "Give another name, or remove it.")
 
@@ -55,7 +53,7 @@ def report(call: Call) -> int:
     call.learn_secrets_of_matrix()
     _write(call, outputs, own if own.exists() or not others else None, others, arguments.last)
     written = [str(path.absolute()) for path in outputs]
-    call.show({"written": written}, lambda out: out.print("\n".join(written), soft_wrap=True))
+    call.show({"written": written}, [Paragraph(path, fit="whole") for path in written])
     return OK
 
 
@@ -78,7 +76,7 @@ def merge(call: Call) -> int:
     with open_store(call.context.project) as store:
         new = store.merge(row for path in files for row in read_results(path))
     text = f"Merged {count(new, 'new trial')}. `{program()} report` shows them, host by host."
-    call.show({"new_trials": new}, lambda out: out.print(Text(text), soft_wrap=True))
+    call.show({"new_trials": new}, [Paragraph(text, fit="whole")])
     return OK
 
 
@@ -100,6 +98,7 @@ def _result_files(paths: Sequence[Path]) -> list[Path]:
 def _write(
     call: Call, outputs: Sequence[Path], own: Path | None, others: Sequence[Path], only_last: bool
 ) -> None:
+    from runner.views.reports.report import report_text
     from runner.workflows.report import gather
 
     check_outputs(outputs)  # again, since a run takes hours
@@ -113,5 +112,5 @@ def _write(
                     if not only_last or gathered.shows(record):
                         writer.add_row(Row(record, compact(call.masker.in_json(json.loads(text)))))
         else:
-            view = import_module(f"runner.views.reports.{_VIEWS[path.suffix.lower()]}")
-            write_atomically(path, sealed(view.render(gathered)))
+            content = report_text(gathered, _FORMATS[path.suffix.lower()])
+            write_atomically(path, with_checksum(content))

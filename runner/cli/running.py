@@ -6,8 +6,8 @@ from runner.cli import reporting
 from runner.cli.call import HOST_LACKS, INTERRUPTED, NOT_AS_EXPECTED, OK, Call
 from runner.cli.pasteable import AfterRun
 from runner.model.stack import Stack
-from runner.views.json_output import run_document
-from runner.views.results.run import show_runs
+from runner.views.results.run import run_document
+from runner.views.results.run_json import run_json
 from runner.workflows.answers import keep_runs
 from runner.workflows.cells import Run
 from runner.workflows.expectations import check_names, news
@@ -34,23 +34,23 @@ def run(call: Call) -> int:
     else:
         runs = run_matrix(request, call.context)
     keep_runs(runs, commands.replay, call.context)
-    call.show(run_document(runs, commands), lambda out: show_runs(out, runs, commands))
+    call.show(run_json(runs, commands), run_document(runs, commands))
     reporting.after_run(call)
     return _exit_code(runs, arguments.strict)
 
 
 def _oldest(call: Call) -> int:
     from runner.cli.searching import axis_maker, ladder_of
-    from runner.views.results.oldest import revival_document, show_revival
+    from runner.views.results.oldest import oldest_document, oldest_json
     from runner.workflows.oldest import find_oldest
 
     maker = axis_maker(call.selection, call.context)
     request = _request(call, ladder_of(call.arguments, call.selection, maker))
     call.announce_device()
     found, commands = find_oldest(request, call.context), AfterRun(call.arguments)
-    document = run_document([found.run], commands) | {"oldest": revival_document(found)}
+    document = run_json([found.run], commands) | {"oldest": oldest_json(found)}
     keep_runs([found.run], commands.replay, call.context)
-    call.show(document, lambda out: show_revival(out, found, commands))
+    call.show(document, oldest_document(found, commands))
     reporting.after_run(call)
     if found.run.interrupted or found.verdict == "inconclusive":
         return INTERRUPTED if found.run.interrupted else HOST_LACKS

@@ -106,8 +106,8 @@ def _workloads(arguments: Namespace, call: Call) -> set[str] | None:
 
 def _tell(call: Call, sharing: "Sharing") -> int:
     is_export = call.arguments.way == "export"
-    document = views.sharing_document(sharing)
-    call.show(document, lambda out: views.show_sharing(out, sharing, is_export))
+    document = views.sharing_json(sharing)
+    call.show(document, views.sharing_document(sharing, is_export))
     if sharing.problem:
         raise sharing.problem
     return OK if sharing.shared else HOST_LACKS
@@ -141,8 +141,8 @@ def _list(call: Call) -> int:
     if more:
         raise BadInput("`share list` compares with one GPU. Give --gpu-model once.")
     ranked = best_first(_known(call), card, _failed_here(call))
-    document = {"records": [views.fit_document(*pair) for pair in ranked]}
-    call.show(document, lambda out: views.show_records(out, ranked, card))
+    document = {"records": [views.fit_json(*pair) for pair in ranked]}
+    call.show(document, views.records_document(ranked, card))
     return OK
 
 
@@ -158,8 +158,8 @@ def _pull(call: Call) -> int:
     failed_here = _failed_here(call)
     received = receive(arguments.wanted, known, failed_here, gpu, call.context)
     pairs = [(each, fit(each.record, gpu.card if gpu else None, failed_here)) for each in received]
-    document = {"pulled": [views.received_document(*pair) for pair in pairs]}
-    call.show(document, lambda out: views.show_received(out, pairs, program()))
+    document = {"pulled": [views.received_json(*pair) for pair in pairs]}
+    call.show(document, views.received_document(pairs, program()))
     if any(each.smoke.interrupted for each in received):
         return INTERRUPTED
     return OK if any(each.is_usable for each in received) else HOST_LACKS

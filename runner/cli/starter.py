@@ -11,6 +11,7 @@ from runner.cli.selection import DEFAULT_MATRIX
 from runner.model.errors import BadInput
 from runner.model.files import check_replaceable, keep_out_of_git, write_atomically
 from runner.store.results import RESULTS_FOLDER
+from runner.views.document import Paragraph
 
 _SCHEMA = "matrix.schema.json"
 _SCHEMA_TITLE = b'"title": "cudamatrix matrix file"'
@@ -52,5 +53,5 @@ def init(call: Call) -> int:
     flag = "" if matrix == DEFAULT_MATRIX else " " + shlex.quote(f"--matrix={matrix}")
     text = f"Wrote {matrix}. Put in your stacks and your script, then: {program()} run{flag}"
     document = {"matrix": str(matrix.absolute()), "schema": str(schema.absolute())}
-    call.show(document, lambda out: out.print(text, soft_wrap=True))
+    call.show(document, [Paragraph(text, fit="whole")])
     return OK

@@ -1,1 +1,5 @@
-"""Results and progress, for people and for programs."""
+"""Results and progress, for people and for programs.
+
+A module of `results` makes a `document` of one kind of result, and each module of `renderers`
+writes any document in one format. `reports` puts the documents of stored results together.
+"""

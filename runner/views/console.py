@@ -51,13 +51,7 @@ def printable(text: str) -> str:
     return _CONTROL.sub("", text)
 
 
-def indented(console: Console, text: str, by: int = 2, style: str = "") -> None:
-    wrapped = Text(masked(console, text), style).wrap(console, console.width - by)
-    for line in wrapped:
-        line.rstrip()
-        line.pad_left(by)
-    console.print(Text("\n").join(wrapped), soft_wrap=True)
-
-
-def show_command(console: Console, purpose: str, command: str) -> None:
-    console.print(Text.assemble(f"  {purpose}: ", (printable(command), "cyan")), soft_wrap=True)
+def printable_in_file(text: str) -> str:
+    """Also with plain line ends, and without the characters that UTF-8 or XML cannot hold."""
+    lines = text.replace("\r\n", "\n").replace("\r", "\n")
+    return re.sub("[\ud800-\udfff\ufffe\uffff]", "\ufffd", printable(lines))

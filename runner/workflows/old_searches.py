@@ -1,8 +1,12 @@
-"""Release 0.1.0 stored a search without its run and its workloads. Its trials show them."""
+"""Filling in what release 0.1.0 did not store of a search.
+
+Its run and its workloads are found from its trials. Keys that its JSON lacks get values that claim
+no more than is known.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runner.model.answer import Answer, SearchedWorkload
 from runner.model.base import shared
@@ -42,7 +46,8 @@ def completed(answers: Sequence[Answer], store: ResultStore) -> list[Answer]:
     stored = store.without_logs() if old else ()
     trials = [_Trial(*(shared(getattr(t, name)) for name in _Trial._fields)) for t in stored]
     trials.sort(key=lambda trial: trial.finished)
-    return [_completed(answer, trials) if answer.id in old else answer for answer in answers]
+    answers = [_completed(answer, trials) if answer.id in old else answer for answer in answers]
+    return [answer if answer.kind == "run" else _with_added_keys(answer) for answer in answers]
 
 
 def _completed(search: Answer, trials: Sequence[_Trial]) -> Answer:
@@ -66,3 +71,35 @@ def _completed(search: Answer, trials: Sequence[_Trial]) -> Answer:
     reused = (t.id for t in own if has_reused and t.run_id != run_id and not t.workaround)
     found = {"workloads": tuple(workloads), "run_id": run_id, "reused": tuple(reused)}
     return search.model_copy(update=found)
+
+
+def _with_added_keys(search: Answer) -> Answer:
+    found = {"has_idle_passes": False, "rate_ruled_out_for_own_seed": None} | search.document
+    found = _bisect_keys(found) if search.kind == "bisect" else _mitigation_keys(found)
+    return search.model_copy(update={"document": found})
+
+
+def _mitigation_keys(found: dict[str, Any]) -> dict[str, Any]:
+    unknown = dict.fromkeys(["summary", "confirmation", "first_failed_in"])
+    return unknown | {"error": found["signature"]} | found
+
+
+def _bisect_keys(found: dict[str, Any]) -> dict[str, Any]:
+    """The top of the JSON has the first search's range, and a bound that holds for all searches."""
+    values = [stack["value"] for stack in found["candidates"]]
+    untested = {stack["value"] for stack in found["untested"]}
+    searches = []
+    for number, search in enumerate(found["searches"]):
+        tried = [value for value, trials in zip(values, search["trials"], strict=True) if trials]
+        added = dict.fromkeys(["summary", "log", "fails_otherwise"]) | {
+            "fault": search["signature"],
+            "untestable": [value in untested and value not in tried for value in values],
+            "remaining": values if number else [stack["value"] for stack in found["remaining"]],
+            "rate_ruled_out": found["rate_ruled_out"],
+            "rate_ruled_out_for_own_seed": found["rate_ruled_out_for_own_seed"],
+            "ruled_out_in": tried[:1] + tried[-1:],
+            "seconds_survived": 0,
+        }
+        searches.append(added | search)
+    changes = [{"second_fault": None, "mitigate": None} | each for each in found["changes"]]
+    return found | {"searches": searches, "changes": changes}

@@ -41,6 +41,8 @@ class Example:
 
 @dataclass(frozen=True)
 class Entry:
+    """A cell with all its stored trials, and the few of them that a report shows in full."""
+
     cell: Cell
     examples: Sequence[Example]
     image: str | None
@@ -48,6 +50,8 @@ class Entry:
 
 @dataclass
 class Host:
+    """One GPU and driver of one machine, or its CPU, with the latest cells that ran there."""
+
     name: str
     gpu: Gpu | None
     engine: str
@@ -67,6 +71,8 @@ class Host:
 
 @dataclass
 class Report:
+    """The stored results that a report shows. Every secret in them has been masked."""
+
     finished: datetime
     hosts: list[Host] = field(default_factory=list)
     """Those with cells."""
@@ -143,7 +149,7 @@ def _copy(path: Path, store: ResultStore) -> list[Answer]:
 
 
 def _wanted(answers: Sequence[Answer], only_last: bool) -> list[Answer]:
-    """That a job never reached a node is news only until the next run."""
+    """A job that never reached a node is reported only until the next run."""
     last = max(answers, key=lambda answer: answer.finished, default=None)
     return [
         answer

@@ -12,7 +12,8 @@ from runner.model.gpu import Gpu
 from runner.model.stack import Stack, StackRequest
 from runner.model.trial import Observation, TrialSummary
 from runner.model.workload import Workload
-from runner.views.results.run import show_runs
+from runner.views.renderers import terminal
+from runner.views.results.run import run_document
 from runner.workflows.cells import Cell, Run
 
 GPU = Gpu(index=0, uuid="GPU-0", name="TITAN RTX", capability="7.5", driver="440.59")
@@ -53,11 +54,8 @@ def cell(name, pattern, workload="lstm", error=LAUNCH, used_gpu=True):
 
 def shown(*cells, gpu=GPU, width=200):
     output = io.StringIO()
-    show_runs(
-        Console(file=output, width=width, markup=False),
-        [Run("id", "docker", gpu, list(cells))],
-        Commands(),
-    )
+    document = run_document([Run("id", "docker", gpu, list(cells))], Commands())
+    terminal.render(document, Console(file=output, width=width, markup=False))
     return output.getvalue()
 
 

@@ -1,1 +1,1 @@
-"""Stored results as a page, as Markdown and as JUnit XML. Each module has a `render`."""
+"""Stored results as one document, and as JUnit XML."""

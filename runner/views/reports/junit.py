@@ -1,15 +1,17 @@
 """JUnit XML: a suite for each host and stack, and a case for each workload.
 
-A case is red where --strict would be: for news. A known failure is skipped, as pytest's is.
+A case is red where --strict would be: for an unexpected result.
+A known failure is skipped, as pytest's is.
 """
 
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from runner.model.errors import BadInput
-from runner.views.reports.summary import place, plain
+from runner.views.console import printable_in_file
+from runner.views.reports.hosts import place_of
 from runner.views.results.run_table import cell_words
-from runner.views.results.stacks import describe
+from runner.views.wording import describe
 from runner.workflows.cells import Run
 from runner.workflows.expectations import news
 from runner.workflows.report import Entry, Report
@@ -25,12 +27,12 @@ def render(report: Report) -> str:
         run, suites = host.run, dict[str, Element]()
         for (stack_id, _), entry in host.entries.items():
             if stack_id not in suites:
-                name = f"{entry.cell.stack.label} on {place(report, host)}"
+                name = f"{entry.cell.stack.label} on {place_of(report, host)}"
                 stamp = f"{report.finished:%Y-%m-%dT%H:%M:%S}"
                 suites[stack_id] = _add(
                     root, "testsuite", name=name, hostname=host.name, timestamp=stamp
                 )
-            _add_case(suites[stack_id], entry, run, place(report, host))
+            _add_case(suites[stack_id], entry, run, place_of(report, host))
     for element in (root, *root):
         for count, tag in _COUNTS.items():
             element.set(count, str(len(element.findall(f".//{tag}"))))
@@ -43,8 +45,10 @@ def render(report: Report) -> str:
 
 
 def _add(parent: Element, tag: str, text: str | None = None, **attributes: str) -> Element:
-    element = SubElement(parent, tag, {key: plain(value) for key, value in attributes.items()})
-    element.text = plain(text) if text else None
+    element = SubElement(
+        parent, tag, {key: printable_in_file(value) for key, value in attributes.items()}
+    )
+    element.text = printable_in_file(text) if text else None
     return element
 
 

@@ -1,14 +1,27 @@
-"""What `bisect --json` prints. Add to these keys, and never change one."""
+"""What `bisect --json` prints. It is also stored, and the bisect's document is made from it."""
 
-from runner.views.json_output import Json, bound_document, gpu_document
+from typing import Protocol
+
+from runner.model.stack import Stack
+from runner.model.workload import Workload
+from runner.search.rates import rate_ruled_out
+from runner.views.json_output import Json, bound_json, gpu_json
 from runner.workflows.bisect import Bisection, Outcome
 
 _OF_THE_FIRST_CHANGE = ("before", "after", "component", "workload", "signature")
 
 
-def bisection_document(result: Bisection) -> Json:
-    first, gpu = result.outcomes[0], result.setting.gpu
-    changes = [_change(result, outcome) for outcome in result.changes]
+class Commands(Protocol):
+    """Command lines that the user can paste."""
+
+    def log(self, trial_id: str) -> str: ...
+
+    def mitigate(self, stack: Stack, workload: Workload) -> str: ...
+
+
+def bisect_json(result: Bisection, commands: Commands) -> Json:
+    first = result.outcomes[0]
+    changes = [_change(result, outcome, commands) for outcome in result.changes]
     bounds = [outcome.answer.rate_ruled_out or 0 for outcome in result.outcomes]
     is_clear = result.verdict == "not-reproduced"
     return {
@@ -20,17 +33,18 @@ def bisection_document(result: Bisection) -> Json:
         "untested": [
             _stack(result, place) | {"reason": why} for place, why in result.untested.items()
         ],
-        **bound_document(max(bounds) if is_clear else None, bool(result.with_own_seed)),
+        **bound_json(max(bounds) if is_clear else None, bool(result.with_own_seed)),
         "ruled_out_in": [_stack(result, place) for place in first.cleared],
         "trials": result.new_trials + result.reused_trials,
         "reused_trials": result.reused_trials,
         "axis": result.axis.name,
         "candidates": [_stack(result, place) for place in range(len(result.axis.stacks))],
-        "searches": [_search(outcome) for outcome in result.outcomes],
+        "searches": [_search(result, outcome, commands) for outcome in result.outcomes],
         "engine": result.engine,
         "host": result.host,
         "device": result.setting.device,
-        "gpu": gpu_document(gpu),
+        "gpu": gpu_json(result.setting.gpu),
+        "has_idle_passes": result.has_idle_passes,
         "interrupted": result.interrupted,
         "stopped": result.stopped,
     }
@@ -53,11 +67,13 @@ def _about(outcome: Outcome) -> Json:
     }
 
 
-def _change(result: Bisection, outcome: Outcome) -> Json:
+def _change(result: Bisection, outcome: Outcome, commands: Commands) -> Json:
     answer, blame = outcome.answer, outcome.blame
     assert blame
     assert answer.before is not None
     assert answer.after is not None
+    failing = result.axis.stacks[answer.before if answer.verdict == "fix" else answer.after]
+    may_have_cure = outcome.failure and outcome.failure.cause != "python_error"
     return _about(outcome) | {
         "before": _stack(result, answer.before),
         "after": _stack(result, answer.after),
@@ -65,16 +81,41 @@ def _change(result: Bisection, outcome: Outcome) -> Json:
         "suspects": blame.suspects,
         "changed": [{"name": d.name, "before": d.before, "after": d.after} for d in blame.changed],
         "separated_by": [
-            result.facts_of(hybrid.stack).model_dump() | {"behaves_as": hybrid.side}
+            result.facts_of(hybrid.stack).model_dump()
+            | {"behaves_as": hybrid.side, "reason": hybrid.problem}
             for hybrid in blame.tried
         ],
+        "second_fault": _second_fault(result, outcome),
+        "mitigate": commands.mitigate(failing, outcome.workload) if may_have_cure else None,
     }
 
 
-def _search(outcome: Outcome) -> Json:
-    tallies, chances = outcome.search.tallies, outcome.search.chances()
+def _second_fault(result: Bisection, outcome: Outcome) -> Json | None:
+    """What could have been missed, where the good end had too few trials to be called sound."""
+    tallies = outcome.search.tallies
+    tried = [place for place, tally in enumerate(tallies) if tally.trials]
+    end = tried[-1 if outcome.answer.verdict == "fix" else 0]
+    failures, passes = tallies[end].failures, tallies[end].passes
+    if outcome.workload.match is not None or failures or passes >= result.goal.passes_to_clear:
+        return None
+    bound = rate_ruled_out(passes, result.goal.confidence)
+    return {"value": result.axis.values[end], "passes": passes, "rate_ruled_out": bound}
+
+
+def _search(result: Bisection, outcome: Outcome, commands: Commands) -> Json:
+    search, failure, values = outcome.search, outcome.failure, result.axis.values
+    places, chances = range(len(values)), search.chances()
     return _about(outcome) | {
-        "trials": [tally.trials for tally in tallies],
-        "failures": [tally.failures for tally in tallies],
-        "belief": [chances.get(place, 0.0) for place in range(len(tallies))],
+        "fault": next(n for n, other in enumerate(result.outcomes) if other.search is search),
+        "summary": failure and failure.summary,
+        "log": failure and commands.log(search.trial_with(failure).id),
+        "trials": [tally.trials for tally in search.tallies],
+        "failures": [tally.failures for tally in search.tallies],
+        "belief": [chances.get(place, 0.0) for place in places],
+        "untestable": [search.is_untestable(place) for place in places],
+        "fails_otherwise": bool(search.masked),
+        "remaining": [values[place] for place in outcome.answer.left_open],
+        **bound_json(outcome.answer.rate_ruled_out, outcome.workload.name in result.with_own_seed),
+        "ruled_out_in": [values[place] for place in outcome.cleared],
+        "seconds_survived": round(search.seconds_survived, 3),
     }

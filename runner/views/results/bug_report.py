@@ -1,13 +1,11 @@
-"""What `import` says of a report."""
+"""What `import` says of a bug report."""
 
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console
-from rich.text import Text
-
 from runner.diagnosis.reports.findings import Finding
-from runner.model.report import FIELDS, OTHER_FIELDS, Line, ReportedStack, Said
-from runner.views.console import indented, printable, show_command
+from runner.model.report import FIELDS, OTHER_FIELDS, Claim, Line, ReportedStack, Said
+from runner.views.console import printable
+from runner.views.document import GAP, Block, Command, Document, Paragraph, Section, Style, Styled
 from runner.views.json_output import Json
 from runner.workflows.triage import Triage
 
@@ -26,60 +24,61 @@ _LABELS = {
     "driver_cuda": "driver's CUDA limit",
     "image": "image",
 }
-_STYLES = {"fails": "red", "works": "green", None: "dim"}
+_STYLES: dict[Claim | None, Style] = {"fails": "bad", "works": "good", None: "dim"}
 _ASK = "`python -m torch.utils.collect_env` prints"
 _EXCERPT = 90
 _ROOM_BEFORE = 25
 
 
-def show_triage(console: Console, triage: Triage, steps: Steps, written: str | None) -> None:
+def bug_report_document(triage: Triage, steps: Steps, written: str | None) -> Document:
     subject = triage.subject
     if subject is None:
-        console.print(f"This names no stack, GPU or error. Ask for the error, and for what {_ASK}.")
+        yield Paragraph(
+            f"This names no stack, GPU or error. Ask for the error, and for what {_ASK}."
+        )
         return
-    _show_subject(console, subject)
-    _show_others(console, [stack for stack in triage.report.stacks if stack is not subject])
+    yield _subject(subject)
+    if others := [stack for stack in triage.report.stacks if stack is not subject]:
+        yield Section(Styled("Also in the report", "strong"), list(_others(others)))
     for doubt in dict.fromkeys(triage.report.doubts):
-        console.print(printable(f"Left out: {doubt.value} ({doubt.line.place})."), style="yellow")
-    _show_findings(console, triage, subject)
+        yield Paragraph(f"Left out: {doubt.value} ({doubt.line.place}).", "warning")
+    yield Section(Styled("Likely causes", "strong"), list(_causes(triage, subject)))
     if written:
-        console.print(Text(printable(f"\nWrote {written}"), "bold"))
-        for entry in triage.entries:
-            indented(console, " ".join([f"{entry.build}.", *entry.assumptions]))
-        for reason in triage.left_out:
-            indented(console, reason)
-    console.print(Text("\nNext", "bold"))
-    for purpose, command in steps:
-        show_command(console, purpose, command)
-    console.print(Text("\nThis is read from the text, by rules. Nothing was run.", "bold yellow"))
+        builds = (" ".join([f"{entry.build}.", *entry.assumptions]) for entry in triage.entries)
+        lines = [Paragraph(line) for line in (*builds, *triage.left_out)]
+        yield Section(Styled(f"Wrote {written}", "strong"), lines)
+    yield Section(Styled("Next", "strong"), [Command(*step) for step in steps])
+    yield GAP
+    yield Paragraph("This is read from the text, by rules. Nothing was run.", "strong warning")
 
 
-def _show_subject(console: Console, stack: ReportedStack) -> None:
-    outcome = f"said to {stack.outcome.rstrip('s')}" if stack.outcome else "outcome not stated"
-    who = printable(stack.poster or "The reporter")
-    console.print(Text.assemble((who, "bold"), ": ", (outcome, _STYLES[stack.outcome])))
-    rows = list(_rows(stack))
+def _subject(stack: ReportedStack) -> Section:
+    rows, body = list(_rows(stack)), []
     label_width, value_width = (max(len(row[n]) for row in rows) for n in (0, 1))
     for label, value, source in rows:
-        line = Text(f"  {label:{label_width}}  ")
-        line.append(f"{value:{value_width}}  " if source else value, "bold" if source else "dim")
-        console.print(line.append(source, "dim"), no_wrap=True, overflow="ellipsis")
+        shown = Styled(f"{value:{value_width}}  ", "strong" if source else "dim")
+        body.append(
+            Paragraph([f"{label:{label_width}}  ", shown, Styled(source, "dim")], fit="cut")
+        )
     if stack.error:
-        indented(console, printable(f"{stack.error.text} ({stack.error.line.place})"), style="red")
+        body.append(Paragraph(f"{stack.error.text} ({stack.error.line.place})", "bad"))
+    claim = f"said to {stack.outcome.rstrip('s')}" if stack.outcome else "outcome not stated"
+    who = Styled(stack.poster or "The reporter", "strong")
+    return Section([who, ": ", Styled(claim, _STYLES[stack.outcome])], body)
 
 
 def _rows(stack: ReportedStack) -> Iterator[tuple[str, str, str]]:
     for name, label in _LABELS.items():
         label = (stack.get("framework") or label) if name == "version" else label
         if said := stack.said.get(name):
-            yield label, printable(said.value), _source(said)
+            yield label, said.value, _source(said)
         elif name in FIELDS:
             yield label, "not stated", ""
     known = {stack.get(name) for name in ("cuda", "toolkit", "driver_cuda")}
     for said in (said for said in stack.loose_cudas if said.value not in known):
         yield "CUDA, unclear whose", said.value, _source(said)
     for said in stack.other_gpus:
-        yield "another GPU", printable(said.value), _source(said)
+        yield "another GPU", said.value, _source(said)
 
 
 def _source(said: Said) -> str:
@@ -99,17 +98,13 @@ def _quoted(line: Line, values: Sequence[str]) -> str:
     return f"{line.place}: {excerpt}"
 
 
-def _show_others(console: Console, stacks: Sequence[ReportedStack]) -> None:
-    if not stacks:
-        return
-    lines = Text.assemble(("\nAlso in the report", "bold"))
+def _others(stacks: Sequence[ReportedStack]) -> Iterator[Block]:
     width = max(len(stack.poster or "") for stack in stacks)
     for stack in stacks:
         place = next((stack.said[name].line.place for name in FIELDS[1:] if name in stack.said), "")
-        lines.append(printable(f"\n  {stack.poster or '':{width}}  "))
-        lines.append(f"{stack.outcome or 'named':5}", _STYLES[stack.outcome])
-        lines.append(printable(f"  {_summary(stack)}  ")).append(place, "dim")
-    console.print(lines, soft_wrap=True)
+        who = f"{stack.poster or '':{width}}  "
+        claim = Styled(f"{stack.outcome or 'named':5}", _STYLES[stack.outcome])
+        yield Paragraph([who, claim, f"  {_summary(stack)}  ", Styled(place, "dim")], fit="whole")
 
 
 def _summary(stack: ReportedStack) -> str:
@@ -127,37 +122,35 @@ def _summary(stack: ReportedStack) -> str:
     return ", ".join(parts) or "no versions"
 
 
-def _show_findings(console: Console, triage: Triage, stack: ReportedStack) -> None:
-    console.print(Text("\nLikely causes", "bold"))
+def _causes(triage: Triage, stack: ReportedStack) -> Iterator[Block]:
     own = (entry for entry in triage.entries if any(other is stack for other in entry.reported))
     if "version" not in stack.said and (entry := next(own, None)):
-        indented(console, " ".join(entry.assumptions))
+        yield Paragraph(" ".join(entry.assumptions))
     values = [said.value for name, said in stack.said.items() if name != "framework"]
     for number, finding in enumerate(triage.findings, 1):
         heading = f"{finding.strength}: {finding.cause}" if finding.cause else finding.strength
-        console.print(Text.assemble(f"  {number}. ", (heading, "bold")))
-        indented(console, printable(f"{finding.message} {finding.remedy}"), by=5)
-        for line in finding.evidence:
-            quoted = _quoted(line, [*values, "nan", "MiB"])
-            console.print(Text(f"     {quoted}", "dim"), no_wrap=True, overflow="ellipsis")
+        quotes = (_quoted(line, [*values, "nan", "MiB"]) for line in finding.evidence)
+        body = [Paragraph(f"{finding.message} {finding.remedy}")]
+        body += [Paragraph(quote, "dim", "cut") for quote in quotes]
+        yield Section([f"{number}. ", Styled(heading, "strong")], body)
     if triage.cause is None:
-        indented(console, "Nothing is said to fail.")
+        yield Paragraph("Nothing is said to fail.")
     elif all(finding.strength == "possible" for finding in triage.findings):
         what = "The error names no cause" if stack.error else "No error is shown"
-        indented(console, f"{what}, and no rule settles it. Only a run can tell.")
+        yield Paragraph(f"{what}, and no rule settles it. Only a run can tell.")
     if missing := [_LABELS[n] for n in ("version", "cuda", "gpu", "driver") if n not in stack.said]:
         ask = f" {_ASK} all of that." if stack.get("framework") != "mxnet" else ""
-        indented(console, f"Not stated: {', '.join(missing)}.{ask}")
+        yield Paragraph(f"Not stated: {', '.join(missing)}.{ask}")
 
 
-def triage_document(triage: Triage, steps: Steps, written: str | None) -> Json:
+def bug_report_json(triage: Triage, steps: Steps, written: str | None) -> Json:
     error = triage.subject.error if triage.subject else None
     return {
-        "stacks": [_stack_document(stack) for stack in triage.report.stacks],
+        "stacks": [_stack_json(stack) for stack in triage.report.stacks],
         "cause": triage.cause,
         "error": error and error.text,
-        "findings": [_finding_document(finding) for finding in triage.findings],
-        "doubts": [{"message": d.value, **_line_document(d.line)} for d in triage.report.doubts],
+        "findings": [_finding_json(finding) for finding in triage.findings],
+        "doubts": [{"message": d.value, **_line_json(d.line)} for d in triage.report.doubts],
         "builds": [
             entry.build.model_dump(include={"framework", "version", "cuda", "cudnn"})
             | {"python": entry.python, "assumed": list(entry.assumptions)}
@@ -169,7 +162,7 @@ def triage_document(triage: Triage, steps: Steps, written: str | None) -> Json:
     }
 
 
-def _stack_document(stack: ReportedStack) -> Json:
+def _stack_json(stack: ReportedStack) -> Json:
     lines = {name: said.line for name, said in stack.said.items()}
     lines |= {"error": stack.error.line} if stack.error else {}
     return {name: stack.get(name) for name in (*FIELDS, *OTHER_FIELDS)} | {
@@ -179,19 +172,19 @@ def _stack_document(stack: ReportedStack) -> Json:
         "cause": stack.error and stack.error.cause,
         "named_cudas": [said.value for said in stack.loose_cudas],
         "other_gpus": [said.value for said in stack.other_gpus],
-        "evidence": {name: _line_document(line) for name, line in lines.items()},
+        "evidence": {name: _line_json(line) for name, line in lines.items()},
     }
 
 
-def _finding_document(finding: Finding) -> Json:
+def _finding_json(finding: Finding) -> Json:
     return {
         "strength": finding.strength,
         "cause": finding.cause,
         "message": finding.message,
         "remedy": finding.remedy or None,
-        "evidence": list(map(_line_document, finding.evidence)),
+        "evidence": list(map(_line_json, finding.evidence)),
     }
 
 
-def _line_document(line: Line) -> Json:
+def _line_json(line: Line) -> Json:
     return {"part": line.part, "line": line.number, "text": line.text.strip()}

@@ -44,7 +44,7 @@ def _comment(text: str, indent: str = "") -> list[str]:
 
 def _stack(entry: Entry) -> Iterator[str]:
     for stack in entry.reported[:_MOST_POSTERS]:
-        yield from _comment(_testimony(stack), "  ")
+        yield from _comment(_claim(stack), "  ")
     if len(entry.reported) > _MOST_POSTERS:
         yield f"  # And {len(entry.reported) - _MOST_POSTERS} more."
     for assumption in entry.assumptions:
@@ -59,7 +59,7 @@ def _stack(entry: Entry) -> Iterator[str]:
     yield f"    note: {json.dumps(f'Said {said}' if said else unsaid)}"
 
 
-def _testimony(stack: ReportedStack) -> str:
+def _claim(stack: ReportedStack) -> str:
     where = f" ({stack.said['version'].line.place})" if "version" in stack.said else ""
     text = f"{stack.poster or 'The reporter'}{where}: {stack.outcome or 'named'}"
     text += f" on {stack.get('gpu')}" if "gpu" in stack.said else ""

@@ -1,137 +1,157 @@
-"""What `mitigate` says."""
+"""What `mitigate` found. The document is read from the JSON, which is also what is stored."""
 
-from rich.console import Console
-from rich.text import Text
+from collections.abc import Iterator
+from dataclasses import replace
 
+from runner.model.gpu import Gpu
 from runner.model.units import count
 from runner.search import rates
 from runner.search.belief import Tally
 from runner.search.cures import Arm
-from runner.views.console import indented, printable
-from runner.views.json_output import Json, bound_document, gpu_document
-from runner.views.results.bisect import IDLE_PASSES
-from runner.views.results.run_table import CPU_WARNING, OWN_SEED, percent_above, show_device
-from runner.views.results.stacks import describe, plain_table
+from runner.views.document import (
+    GAP,
+    Block,
+    Code,
+    Conclusion,
+    Document,
+    ErrorLine,
+    Paragraph,
+    Private,
+    Section,
+    Styled,
+    Table,
+    Text,
+)
+from runner.views.json_output import Json, bound_in, bound_json, facts_in, gpu_json
+from runner.views.wording import (
+    OWN_SEED,
+    describe,
+    device_heading,
+    device_warnings,
+    percent_above,
+    rate_range,
+)
 from runner.workflows.mitigate import Mitigation
 from runner.workflows.workarounds import WORKAROUNDS
 
 _HOW = {workaround.name: workaround.how for workaround in WORKAROUNDS}
 _DRIED_UP = "It stopped failing by itself. Lower --rarest; if it was only slow, raise --timeout."
-STATUS_WORDS = {
-    "cured": ("cured", "bold green"),
-    "unconfirmed": ("no failure, but not confirmed", "green"),
-    "rarer": ("fails less often", "yellow"),
-    "fails": ("still fails", "red"),
-    "not-applicable": ("not applicable", "dim"),
-    "untried": ("not tried", "dim"),
+_STATUSES = {
+    "cured": Styled("cured", "strong good"),
+    "unconfirmed": Styled("no failure, but not confirmed", "good"),
+    "rarer": Styled("fails less often", "warning"),
+    "fails": Styled("still fails", "bad"),
+    "not-applicable": Styled("not applicable", "dim"),
+    "untried": Styled("not tried", "dim"),
 }
 
 
-def show_mitigation(console: Console, result: Mitigation) -> None:
-    gpu, experiment = result.setting.gpu, result.experiment
-    show_device(console, gpu)
-    if failure := result.failure(None):
-        heading = f"{result.workload.name} on {describe(result.stack)}: {failure.summary}"
-        console.print(Text(f"\n{printable(heading)}", "bold"))
-        console.print(Text(f"  {printable(failure.line)[:400]}\n", "red"), soft_wrap=True)
-        table = plain_table("workaround", "failed", "rate (95%)", "slowdown", "")
-        table.add_row("none", *_figures(experiment.baseline.total), "", "")
-        for arm in experiment.arms:
-            slowdown = result.slowdown(arm.name)
-            shown = f"{slowdown:.1f}x" if slowdown and not arm.why_not else ""
-            table.add_row(arm.name, *_figures(_counted(arm)), shown, _status(result, arm))
-        console.print(table)
-        first = f"It first failed in trial {experiment.until_reproduced.trials}; these came after."
-        console.print(Text(first, "dim"))
-    console.print()
-    _show_verdict(console, result)
-    if result.has_idle_passes:
-        console.print(Text(IDLE_PASSES, "bold yellow"))
-    if not gpu:
-        console.print(Text(CPU_WARNING, "bold yellow"))
-
-
-def _counted(arm: Arm) -> Tally:
-    return Tally() if arm.why_not else arm.total
-
-
-def _figures(tally: Tally) -> tuple[str, str]:
-    if not tally.trials:
-        return "", ""
-    return f"{tally.failures}/{tally.trials}", rate_text(tally.failures, tally.trials)
-
-
-def rate_text(failures: int, trials: int) -> str:
-    low, high = rates.interval(failures, trials) if trials else (0, 0)
-    return f"{int(low * 100)}% to {percent_above(high)}" if trials else ""
-
-
-def _status(result: Mitigation, arm: Arm) -> Text:
-    text = Text(*STATUS_WORDS[result.experiment.status(arm)])
-    failure, usual = result.failure(arm.name), result.failure(None)
-    if arm.why_not:
-        text.append(printable(f". {arm.why_not}"))
-    elif failure and usual and failure.cause != usual.cause:
-        text.append(f", but otherwise: {failure.summary}")
-    return text
-
-
-def _show_verdict(console: Console, result: Mitigation) -> None:
-    experiment, bound = result.experiment, result.experiment.rate_ruled_out
-    if experiment.cure and bound:
-        cure, baseline = experiment.cure, experiment.baseline.confirmed
-        console.print(Text(f"Cured by {cure.name}: {_HOW[cure.name or '']}", "bold green"))
-        indented(
-            console,
-            f"In {count(cure.confirmed.trials, 'new trial')} it never failed, while without it "
-            f"{baseline.failures} of {baseline.trials} did. With it, a trial fails under "
-            f"{percent_above(bound)} of the time. A workaround may only hide the fault.",
-        )
-    elif experiment.verdict == "no-cure":
-        console.print(Text("No cure: none of these stops the failure.", "bold"))
-        indented(console, "`bisect` looks for a stack that does not have it.")
-    elif bound:
-        console.print(Text("Not reproduced, so there is nothing to cure.", "bold"))
-        indented(
-            console,
-            f"In {describe(result.stack)}, a trial fails under {percent_above(bound)} of the time. "
-            "Lower --rarest, or let the trials run longer.",
-        )
-    else:
-        console.print(Text(f"Inconclusive. {result.stopped or _DRIED_UP}", "bold yellow"))
-    if bound and result.has_own_seed:
-        indented(console, OWN_SEED)
-
-
-def mitigation_document(result: Mitigation) -> Json:
-    experiment, gpu, failure = result.experiment, result.setting.gpu, result.failure(None)
+def mitigation_json(result: Mitigation) -> Json:
+    experiment, cure, failure = result.experiment, result.experiment.cure, result.failure(None)
+    baseline = _tally_json(experiment.baseline.confirmed)
     return {
         "verdict": experiment.verdict,
-        "cure": experiment.cure and experiment.cure.name,
-        **bound_document(experiment.rate_ruled_out, result.has_own_seed),
+        "cure": cure and cure.name,
+        "confirmation": cure and {"cure": _tally_json(cure.confirmed), "baseline": baseline},
+        **bound_json(experiment.rate_ruled_out, result.has_own_seed),
         "stack": result.stack.model_dump(),
         "workload": result.workload.name,
         "signature": failure and failure.signature,
+        "summary": failure and failure.summary,
+        "error": failure and failure.line,
+        "first_failed_in": failure and experiment.until_reproduced.trials,
         "engine": result.engine,
         "host": result.host,
         "device": result.setting.device,
-        "gpu": gpu_document(gpu),
+        "gpu": gpu_json(result.setting.gpu),
+        "has_idle_passes": result.has_idle_passes,
         "trials": result.trials,
         "interrupted": result.interrupted,
         "stopped": result.stopped,
-        "baseline": _tally_document(experiment.baseline.total),
-        "mitigations": [
-            {"name": arm.name, "how": _HOW[arm.name or ""], "status": experiment.status(arm)}
-            | _tally_document(_counted(arm))
-            | {
-                "slowdown": None if arm.why_not else result.slowdown(arm.name),
-                "reason": arm.why_not,
-            }
-            for arm in experiment.arms
-        ],
+        "baseline": _tally_json(experiment.baseline.total),
+        "mitigations": [_arm_json(result, arm) for arm in experiment.arms],
     }
 
 
-def _tally_document(tally: Tally) -> Json:
+def _arm_json(result: Mitigation, arm: Arm) -> Json:
+    failure, usual = result.failure(arm.name), result.failure(None)
+    is_other = failure and usual and failure.cause != usual.cause
+    return {
+        "name": arm.name,
+        "how": _HOW[arm.name or ""],
+        "status": result.experiment.status(arm),
+        **_tally_json(Tally() if arm.why_not else arm.total),
+        "slowdown": None if arm.why_not else result.slowdown(arm.name),
+        "reason": arm.why_not,
+        "other_failure": failure.summary if failure and is_other else None,
+    }
+
+
+def _tally_json(tally: Tally) -> Json:
     rate = list(rates.interval(tally.failures, tally.trials)) if tally.trials else None
     return {"trials": tally.trials, "failures": tally.failures, "rate": rate}
+
+
+def mitigation_document(found: Json, gpu: Gpu | None) -> Document:
+    stack = describe(facts_in(found["stack"]))
+    yield from device_heading(gpu)
+    if found["signature"] is not None:
+        yield from _trials(found, stack)
+    conclusion, (_, has_own_seed) = _conclusion(found, stack), bound_in(found)
+    own_seed = [Paragraph(OWN_SEED)] if has_own_seed else []
+    yield GAP
+    yield replace(conclusion, body=[*conclusion.body, *own_seed])
+    yield from device_warnings(gpu, found["has_idle_passes"])
+
+
+def _trials(found: Json, stack: str) -> Iterator[Block]:
+    summary = f": {found['summary']}" if found["summary"] else ""
+    heading = Styled([Code(found["workload"]), f" on {stack}{summary}"], "strong")
+    yield Section(heading, [ErrorLine(found["error"])])
+    rows: list[list[Text]] = [["none", *_figures(found["baseline"]), "", ""]]
+    for arm in found["mitigations"]:
+        slowdown = f"{arm['slowdown']:.1f}x" if arm["slowdown"] else ""
+        rows.append([arm["name"], *_figures(arm), slowdown, _status(arm)])
+    yield GAP
+    yield Table(["workaround", "failed", "rate (95%)", "slowdown", ""], rows)
+    if first := found["first_failed_in"]:
+        yield Paragraph(f"It first failed in trial {first}; these came after.", "dim")
+
+
+def _figures(tally: Json) -> tuple[str, str]:
+    failures, trials = tally["failures"], tally["trials"]
+    return (f"{failures}/{trials}", rate_range(failures, trials)) if trials else ("", "")
+
+
+def _status(arm: Json) -> Text:
+    status = _STATUSES[arm["status"]]
+    if arm["reason"]:
+        return Styled([status.text, Private(f". {arm['reason']}")], status.style)
+    if other := arm.get("other_failure"):
+        return Styled([status.text, f", but otherwise: {other}"], status.style)
+    return status
+
+
+def _conclusion(found: Json, stack: str) -> Conclusion:
+    name, context = Code(found["workload"]), [Paragraph(f"In {stack}.")]
+    bound = f"a trial fails under {percent_above(bound_in(found)[0] or 1)} of the time"
+    if cure := found["cure"]:
+        (how,) = (arm["how"] for arm in found["mitigations"] if arm["name"] == cure)
+        text = f"With it, {bound}. A workaround may only hide the fault."
+        if tallies := found["confirmation"]:
+            text = (
+                f"In {count(tallies['cure']['trials'], 'new trial')} it never failed, while "
+                f"without it {tallies['baseline']['failures']} of {tallies['baseline']['trials']} "
+                f"did. {text}"
+            )
+        heading = [name, f" is cured by {cure}: ", Code(how)]
+        return Conclusion("good", heading, [Paragraph(text)], context)
+    if found["verdict"] == "no-cure":
+        advice = Paragraph("`bisect` looks for a stack that does not have the failure.")
+        return Conclusion("bad", ["No workaround cures ", name], [advice], context)
+    if found["verdict"] == "not-reproduced":
+        advice = Paragraph(f"In {stack}, {bound}. Lower --rarest, or let the trials run longer.")
+        heading = ["Not reproduced, so there is nothing to cure: ", name]
+        return Conclusion("neutral", heading, [advice])
+    why = Paragraph(found["stopped"] or _DRIED_UP)
+    return Conclusion("warning", ["The workarounds are inconclusive: ", name], [why], context)

@@ -1,17 +1,14 @@
-"""What `run --oldest` says, under the run's own table."""
+"""What `run --oldest` found, under the run's own table."""
 
 from collections.abc import Iterator, Sequence
-
-from rich.console import Console
-from rich.text import Text
+from dataclasses import replace
 
 from runner.model.stack import Stack
 from runner.model.units import abridged
-from runner.views.console import indented, printable
+from runner.views.document import GAP, Conclusion, Document, Paragraph
 from runner.views.json_output import Json
-from runner.views.results.run import Commands, evidence, show_details
-from runner.views.results.run_table import CPU_WARNING, show_device
-from runner.views.results.stacks import describe
+from runner.views.results.run import Commands, evidence, run_details
+from runner.views.wording import describe, device_heading, device_warnings
 from runner.workflows.oldest import CodeWall, Revival
 
 _EVIDENCE = {
@@ -21,78 +18,76 @@ _EVIDENCE = {
 }
 
 
-def show_revival(console: Console, found: Revival, commands: Commands) -> None:
-    run, place = found.run, "this GPU" if found.run.gpu else "the CPU"
-    if run.cells:
-        show_details(console, run, commands)
-    else:
-        show_device(console, run.gpu)
-    console.print()
-    if found.oldest:
-        cells = [cell for cell in run.cells if cell.stack is found.oldest and cell.trials]
-        heading = (
-            f"The oldest that runs it on {place}: {describe(cells[0].measured or found.oldest)}"
-        )
-        console.print(Text(heading, "bold green"), soft_wrap=True)
-        for cell in cells:
-            indented(console, f"{cell.workload.name}: {evidence(cell)}")
-        indented(console, f"Its id is {found.oldest.id}.")
-    elif found.verdict == "none":
-        console.print(Text(f"No release that was tried runs it on {place}.", "bold red"))
-        indented(console, printable("\n".join(_walls(found))))
-    else:
-        why = "It was interrupted" if run.interrupted else "See above for what to mend first"
-        console.print(Text(f"There is no answer yet. {why}.", "bold yellow"))
+def oldest_document(found: Revival, commands: Commands) -> Document:
+    run, conclusion = found.run, _conclusion(found)
+    notes = []
     if found.ruled_out:
         releases = _releases([each.stack for each in found.ruled_out])
-        indented(console, f"Not run, since by prediction this GPU cannot load them: {releases}.")
+        notes.append(f"Not run, since by prediction this GPU cannot load them: {releases}.")
     if found.untested and found.verdict != "inconclusive":
-        indented(console, f"Not tested: {_releases(found.untested)}.")
-    if not run.gpu:
-        console.print(Text(CPU_WARNING, "bold yellow"))
+        notes.append(f"Not tested: {_releases(found.untested)}.")
+    yield from run_details(run, commands) if run.cells else device_heading(run.gpu)
+    yield GAP
+    yield replace(conclusion, body=[*conclusion.body, *map(Paragraph, notes)])
+    yield from device_warnings(run.gpu)
+
+
+def _conclusion(found: Revival) -> Conclusion:
+    run, place = found.run, "this GPU" if found.run.gpu else "the CPU"
+    if found.oldest:
+        cells = [cell for cell in run.cells if cell.stack is found.oldest and cell.trials]
+        stack = describe(cells[0].measured or found.oldest)
+        body = [Paragraph(f"{cell.workload.name}: {evidence(cell)}") for cell in cells]
+        body.append(Paragraph(f"Its id is {found.oldest.id}."))
+        return Conclusion("good", f"The oldest that runs it on {place}: {stack}", body)
+    if found.verdict == "none":
+        body = [Paragraph(line) for line in _limits(found)]
+        return Conclusion("bad", f"No release that was tried runs it on {place}.", body)
+    why = "It was interrupted" if run.interrupted else "See above for what to mend first"
+    return Conclusion("warning", f"There is no answer yet. {why}.")
 
 
 def _releases(stacks: Sequence[Stack]) -> str:
     return f"{stacks[0].framework} {abridged([stack.version or '' for stack in stacks], 12)}"
 
 
-def _walls(found: Revival) -> Iterator[str]:
-    if wall := found.code_wall:
-        yield from _code_wall(wall)
+def _limits(found: Revival) -> Iterator[str]:
+    if limit := found.code_wall:
+        yield from _code_limit(limit)
     if found.first_for_gpu:
         yield f"The first that this GPU runs: {found.first_for_gpu.build}. It passes `smoke`."
     elif found.run.gpu:
         yield "None of those that were tried passes `smoke` on this GPU. Run the `check` command."
-    if wall and wall.last and found.first_for_gpu:
+    if limit and limit.last and found.first_for_gpu:
         yield "Mend that error and run this again, or use an older GPU."
 
 
-def _code_wall(wall: CodeWall) -> Iterator[str]:
-    example, refused = wall.refusal.example, wall.refusal.stack
+def _code_limit(limit: CodeWall) -> Iterator[str]:
+    example, refused = limit.refusal.example, limit.refusal.stack
     assert example
     assert example.failure
-    if wall.last:
-        release = f"{wall.last.framework} {wall.last.version}"
-        is_checked = wall.evidence != "unchecked"
+    if limit.last:
+        release = f"{limit.last.framework} {limit.last.version}"
+        is_checked = limit.evidence != "unchecked"
         what = "The last that the code accepts" if is_checked else "The code may still accept"
-        yield f"{what}: {release}. {_EVIDENCE[wall.evidence]}"
+        yield f"{what}: {release}. {_EVIDENCE[limit.evidence]}"
     else:
         yield "The code accepts none, not even the oldest. So suspect it, or its other packages."
     yield f"It stops in {refused.framework} {refused.version} with {example.failure.line[:300]}"
 
 
-def revival_document(found: Revival) -> Json:
+def oldest_json(found: Revival) -> Json:
     def facts(stack: Stack | None) -> Json | None:
         measured = (cell.measured for cell in found.run.cells if cell.stack is stack)
         return next(filter(None, measured), stack.facts).model_dump() if stack else None
 
-    wall = found.code_wall
+    limit = found.code_wall
     return {
         "verdict": found.verdict,
         "stack": facts(found.oldest),
         "first_for_gpu": None if found.oldest else facts(found.first_for_gpu),
-        "last_for_code": facts(wall.last) if wall else None,
-        "last_for_code_evidence": wall.evidence if wall and wall.last else None,
+        "last_for_code": facts(limit.last) if limit else None,
+        "last_for_code_evidence": limit.evidence if limit and limit.last else None,
         "ruled_out": [facts(each.stack) for each in found.ruled_out],
         "untested": list(map(facts, found.untested)),
     }

@@ -3,34 +3,42 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from rich.console import Console
-from rich.text import Text
-
 from runner.diagnosis.compatibility import suits
 from runner.model.gpu import Card
 from runner.model.prediction import Verdict
-from runner.model.stack import Build
-from runner.views.console import indented, printable
-from runner.views.results.stacks import describe, plain_table
+from runner.views.document import GAP, Document, Paragraph, Section, Styled, Table, Text
+from runner.views.json_output import Json, stack_json
+from runner.views.wording import describe
 from runner.workflows.check import Forecast
 
-NOT_A_RUN = "These are predictions, for Linux builds. Nothing was run on a GPU."
-_STYLES = {"runs": "green", "caveat": "yellow", "unknown": "dim", "fails": "bold red"}
-_HEADINGS: dict[Verdict, str] = {
-    "fails": "Should fail",
-    "caveat": "Should run, with a caveat",
-    "unknown": "Unknown",
-    "runs": "Should run",
+_NOT_A_RUN = "These are predictions, for Linux builds. Nothing was run on a GPU."
+_HEADINGS: dict[Verdict, Styled] = {
+    "fails": Styled("Should fail", "strong bad"),
+    "caveat": Styled("Should run, with a caveat", "warning"),
+    "unknown": Styled("Unknown", "dim"),
+    "runs": Styled("Should run", "good"),
 }
 K = TypeVar("K", bound=Hashable)
 
 
-def verdict_text(verdict: Verdict) -> Text:
-    return Text(verdict, _STYLES[verdict])
+def prediction_json(forecast: Forecast) -> Json:
+    prediction, card, nearest = forecast.prediction, forecast.card, forecast.alternative
+    return {
+        "stack": stack_json(forecast.stack) | forecast.facts.model_dump(),
+        "gpu": {"name": card.name, "capability": card.capability, "driver": card.driver},
+        "verdict": prediction.verdict,
+        "cause": prediction.cause,
+        "reason": prediction.reason,
+        "rules": [{"name": g.rule, "source": g.source} for g in prediction.grounds],
+        "notes": [note.reason for note in (*prediction.notes, *prediction.rnn_notes)],
+        "nearest": nearest
+        and nearest.model_dump(include={"framework", "version", "cuda", "cudnn"}),
+        "from_files": forecast.is_from_files,
+    }
 
 
-def flags_for(build: Build) -> str:
-    return f"--{build.framework} {build.version} --cuda {build.cuda}"
+def styled_verdict(verdict: Verdict) -> Styled:
+    return Styled(verdict, _HEADINGS[verdict].style)
 
 
 def alternative_of(forecast: Forecast) -> str | None:
@@ -42,7 +50,8 @@ def alternative_of(forecast: Forecast) -> str | None:
         forecast.contents.cuda,
     )
     cudnn = f" --cudnn {build.cudnn}" if is_same_wheel and build.cudnn_package else ""
-    return flags_for(build) + cudnn + ("" if suits(build, forecast.card) else " (with a caveat)")
+    caveat = "" if suits(build, forecast.card) else " (with a caveat)"
+    return f"--{build.framework} {build.version} --cuda {build.cuda}{cudnn}{caveat}"
 
 
 def _grouped(
@@ -54,22 +63,20 @@ def _grouped(
     return groups
 
 
-def show_forecasts(console: Console, forecasts: Sequence[Forecast]) -> None:
+def predictions_document(forecasts: Sequence[Forecast]) -> Document:
     for card, on_card in _grouped(forecasts, lambda f: f.card).items():
-        console.print(Text(f"On the {printable(str(card))}", "bold underline"))
+        yield Paragraph(f"On the {card}", "strong")
         by_verdict = _grouped(on_card, lambda f: f.prediction.verdict)
         for verdict, heading in _HEADINGS.items():
-            alike = _grouped(by_verdict.get(verdict, ()), _explanation)
-            for explanation, group in alike.items():
-                console.print(Text(f"\n{heading}", _STYLES[verdict]))
-                console.print(printable("\n".join(map(_line, group))), soft_wrap=True)
-                indented(console, printable(explanation), by=4)
-        console.print()
-    console.print(Text(NOT_A_RUN, "bold yellow"))
+            for explanation, group in _grouped(by_verdict.get(verdict, ()), _explanation).items():
+                stacks = Section("\n".join(map(_line, group)), [Paragraph(explanation)], "whole")
+                yield Section(heading, [stacks])
+        yield GAP
+    yield Paragraph(_NOT_A_RUN, "strong warning")
 
 
 def _line(forecast: Forecast) -> str:
-    line = f"  {forecast.stack.label}"
+    line = forecast.stack.label
     if forecast.is_from_files:
         line += f" (read from its files: {describe(forecast.facts)})"
     if alternative := alternative_of(forecast):
@@ -88,19 +95,19 @@ def _explanation(forecast: Forecast) -> str:
     return "\n".join(lines)
 
 
-def show_grid(console: Console, forecasts: Sequence[Forecast]) -> None:
+def predictions_table(forecasts: Sequence[Forecast]) -> Table:
     """Stack by card. Cards on which every stack fares alike share a column."""
     columns: dict[tuple[Verdict, ...], list[Card]] = {}
     for card, on_card in _grouped(forecasts, lambda f: f.card).items():
         columns.setdefault(tuple(f.prediction.verdict for f in on_card), []).append(card)
-    table = plain_table(
-        "stack", *("\n".join(map(_short_name, cards)) for cards in columns.values())
-    )
-    for row, label in enumerate(_grouped(forecasts, lambda f: f.stack.label)):
-        table.add_row(printable(label), *(verdict_text(column[row]) for column in columns))
-    console.print(table)
+    rows: list[list[Text]] = [
+        [label, *(styled_verdict(column[row]) for column in columns)]
+        for row, label in enumerate(_grouped(forecasts, lambda f: f.stack.label))
+    ]
+    headings = ("\n".join(map(_short_name, cards)) for cards in columns.values())
+    return Table(["stack", *headings], rows)
 
 
 def _short_name(card: Card) -> str:
-    name = printable(card.name).removeprefix("GeForce ").removeprefix("Tesla ")
+    name = card.name.removeprefix("GeForce ").removeprefix("Tesla ")
     return f"{name}, {card.driver}" if card.driver else name

@@ -2,34 +2,34 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console
-from rich.text import Text
-
-from runner.views.console import indented, printable, show_command
-from runner.views.results.predictions import alternative_of, show_grid
+from runner.views.document import GAP, Block, Code, Command, Paragraph, Section, Styled
+from runner.views.results.predictions import alternative_of, predictions_table
 from runner.workflows.cells import FAILED_AS_PREDICTED, Cell, Run
 from runner.workflows.check import Forecast
 
 
-def show_for_other_cards(console: Console, run: Run, check_command: str) -> None:
+def failed_as_predicted(cell: Cell) -> bool:
+    return cell.reason == FAILED_AS_PREDICTED
+
+
+def for_other_cards(run: Run, check_command: str) -> Iterator[Block]:
     if run.forecasts_elsewhere:
-        console.print(Text("\nPredicted, not run: each stack on the matrix's cards\n", "bold"))
-        show_grid(console, run.forecasts_elsewhere)
-        show_command(console, "the reasons", check_command)
+        body = [GAP, predictions_table(run.forecasts_elsewhere)]
+        heading = Styled("Predicted, not run: each stack on the matrix's cards", "strong")
+        yield GAP
+        yield Section(heading, [*body, Command("the reasons", check_command)])
 
 
-def show_beside_results(console: Console, run: Run) -> None:
+def beside_results(run: Run) -> Iterator[Block]:
     for stack_id, forecast in run.forecasts.items():
         cells = [cell for cell in run.cells if cell.stack.id == stack_id]
-        probe = run.probes.get(stack_id)
-        surprises = [cell for cell in cells if run.disagrees(cell)]
-        if not surprises and forecast.prediction.verdict in ("runs", "unknown"):
-            continue
-        heading = f"Predicted for {printable(forecast.stack.label)}"
-        console.print(Text.assemble("\n", (heading, "bold"), f": {forecast.prediction.verdict}"))
-        indented(console, printable(" ".join(_what_follows(forecast, cells, probe))))
-        if surprises:
-            indented(console, _disagreement(forecast, surprises), style="bold yellow")
+        surprises, verdict = list(filter(run.disagrees, cells)), forecast.prediction.verdict
+        if surprises or verdict not in ("runs", "unknown"):
+            body = [Paragraph(" ".join(_what_follows(forecast, cells, run.probes.get(stack_id))))]
+            if surprises:
+                body.append(Paragraph(_disagreement(forecast, surprises), "strong warning"))
+            subject = Styled(["Predicted for ", Code(forecast.stack.label)], "strong")
+            yield Section([subject, f": {verdict}"], body)
 
 
 def _what_follows(forecast: Forecast, cells: Sequence[Cell], probe: Cell | None) -> Iterator[str]:
@@ -38,12 +38,12 @@ def _what_follows(forecast: Forecast, cells: Sequence[Cell], probe: Cell | None)
         yield f"The nearest that should run: {alternative}."
     if probe and probe.timed_out:
         yield "To wait for it, give --probe off and a long --timeout."
-    elif any(cell.reason == FAILED_AS_PREDICTED for cell in cells):
+    elif any(map(failed_as_predicted, cells)):
         yield "A workload that failed as predicted got one trial; --probe off runs them all."
 
 
 def _disagreement(forecast: Forecast, cells: Sequence[Cell]) -> str:
-    names = printable(", ".join(cell.workload.name for cell in cells))
+    names = ", ".join(cell.workload.name for cell in cells)
     if forecast.prediction.verdict == "fails":
         return (
             f"The run disagrees: {names} passed on the GPU. Trust the run for what it did; "

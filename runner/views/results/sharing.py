@@ -3,95 +3,85 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.text import Text
-
 from runner.diagnosis.fit import Fit
 from runner.model.gpu import Card
 from runner.model.known_good import KnownGood
 from runner.model.units import count, format_duration
 from runner.stacks.text_files import shown
-from runner.views.console import indented, printable, show_command
+from runner.views.document import GAP, Block, Command, Document, Paragraph, Section, Style, Styled
 from runner.views.json_output import Json
-from runner.views.results.run_table import CPU_WARNING, percent_above
-from runner.views.results.stacks import describe, show_problems
+from runner.views.wording import CPU_WARNING, describe, percent_above, problem_sections
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `share list` starts sooner without them
     from runner.workflows.receive import Received
     from runner.workflows.share import Sharing
 
 _CPU_ONLY = "CPU evidence only. It has not been tested on any GPU."
-_SUITS = {
-    "tested": ("Tested on this GPU", "green"),
-    "likely": ("Should suit this GPU", "green"),
-    "unknown": ("Not known to suit this GPU", "yellow"),
-    "no": ("Does not suit this machine", "red"),
+_SUITS: dict[str, tuple[str, Style]] = {
+    "tested": ("Tested on this GPU", "good"),
+    "likely": ("Should suit this GPU", "good"),
+    "unknown": ("Not known to suit this GPU", "warning"),
+    "no": ("Does not suit this machine", "bad"),
 }
 
 
-def _show_record(console: Console, record: KnownGood) -> None:
-    console.print(Text.assemble("\n", (record.name, "bold")), soft_wrap=True)
-    indented(console, printable(describe(record.stack)))
+def _record(record: KnownGood, *more: Block) -> Section:
+    body: list[Block] = [Paragraph(describe(record.stack))]
     if record.is_cpu_only:
-        indented(console, _CPU_ONLY, style="bold yellow")
+        body.append(Paragraph(_CPU_ONLY, "strong warning"))
     for evidence in record.evidence:
-        where = evidence.gpu.card if evidence.gpu else "the CPU"
-        indented(console, printable(f"On {where}, by {evidence.date}:"))
+        where, lines = evidence.gpu.card if evidence.gpu else "the CPU", []
         for passes in evidence.workloads:
-            own = "" if passes.builtin else " (the sharer's own)"
+            name = passes.builtin or f"{passes.workload} (the sharer's own)"
             figures = f"{count(passes.trials, 'pass', 'passes')}, {format_duration(passes.seconds)}"
             bound = f"failure rate under {percent_above(passes.rate_ruled_out)}"
-            name = passes.builtin or passes.workload
-            indented(console, printable(f"{name}{own}: {figures}; {bound}"), by=4)
+            lines.append(Paragraph(f"{name}: {figures}; {bound}"))
+        body.append(Section(f"On {where}, by {evidence.date}:", lines))
+    return Section(Styled(record.name, "strong"), [*body, *more], "whole")
 
 
-def _show_fit(console: Console, found: Fit) -> None:
+def _fit(found: Fit) -> Paragraph:
     words, style = _SUITS[found.suits]
-    indented(console, printable(f"{words}. {found.reason}"), style=style)
+    return Paragraph(f"{words}. {found.reason}", style)
 
 
-def _places(record: KnownGood) -> Iterator[tuple[str, str]]:
+def _places(record: KnownGood) -> Iterator[Command]:
     if record.reference:
-        yield "name", f"{record.repository}:{record.tag}"
-        yield "digest", str(record.digest)
+        yield Command("name", f"{record.repository}:{record.tag}")
+        yield Command("digest", str(record.digest))
     if record.file:
-        yield "file", record.file
+        yield Command("file", record.file)
 
 
-def show_sharing(console: Console, sharing: "Sharing", is_export: bool) -> None:
+def sharing_document(sharing: "Sharing", is_export: bool) -> Document:
     for record, path in sharing.shared:
-        _show_record(console, record)
-        for purpose, text in () if is_export else _places(record):
-            show_command(console, purpose, text)
-        show_command(console, "files" if is_export else "record, to commit", shown(path))
-    show_problems(console, ((name, "refused", why) for name, why in sharing.refused.items()))
+        if is_export:
+            yield _record(record, Command("files", shown(path)))
+        else:
+            yield _record(record, *_places(record), Command("record, to commit", shown(path)))
+    yield from problem_sections((name, "refused", why) for name, why in sharing.refused.items())
     if not sharing.shared:
-        console.print(Text("\nNothing was shared.", "bold"))
+        yield Section(Styled("Nothing was shared.", "strong"))
 
 
-def sharing_document(sharing: "Sharing") -> Json:
+def sharing_json(sharing: "Sharing") -> Json:
     return {
         "shared": [record.document() | {"path": shown(path)} for record, path in sharing.shared],
         "refused": [{"id": name, "reason": why} for name, why in sharing.refused.items()],
     }
 
 
-def show_records(
-    console: Console, ranked: Sequence[tuple[KnownGood, Fit]], card: Card | None
-) -> None:
+def records_document(ranked: Sequence[tuple[KnownGood, Fit]], card: Card | None) -> Document:
     if not ranked:
-        console.print("images/ has no records here. `share push` and `share save` write them.")
+        yield Paragraph("images/ has no records here. `share push` and `share save` write them.")
     elif card:
-        console.print(printable(f"For the {card}, the best first."))
+        yield Paragraph(f"For the {card}, the best first.")
     for record, found in ranked:
-        _show_record(console, record)
-        for purpose, text in _places(record):
-            show_command(console, purpose, text)
-        if card or found.suits == "no":
-            _show_fit(console, found)
+        fit = [_fit(found)] if card or found.suits == "no" else []
+        yield _record(record, *_places(record), *fit)
 
 
-def fit_document(record: KnownGood, found: Fit) -> Json:
+def fit_json(record: KnownGood, found: Fit) -> Json:
     return record.document() | {"name": record.name, "suits": found.suits, "reason": found.reason}
 
 
@@ -107,37 +97,35 @@ def _uses(received: "Received") -> dict[str, str]:
     }
 
 
-def show_received(console: Console, pairs: Sequence[tuple["Received", Fit]], program: str) -> None:
+def received_document(pairs: Sequence[tuple["Received", Fit]], program: str) -> Document:
+    verified = Paragraph("Verified: its layers and settings are those that the evidence is for.")
     for received, found in pairs:
-        _show_one_received(console, received, found, program)
+        yield _record(received.record, verified, _fit(found), *_smoke_test(received, program))
 
 
-def _show_one_received(console: Console, received: "Received", found: Fit, program: str) -> None:
-    _show_record(console, received.record)
-    indented(console, "Verified: its layers and settings are those that the evidence is for.")
-    _show_fit(console, found)
+def _smoke_test(received: "Received", program: str) -> Iterator[Block]:
     (cell,), gpu = received.smoke.cells, received.smoke.gpu
     failure = cell.example.failure if cell.example else None
     if received.smoke.is_evidence(cell):
         said = f"`smoke` passes here, on the {gpu.name if gpu else 'CPU'}."
-        indented(console, said if gpu else f"{said} {CPU_WARNING}", style="bold")
+        yield Paragraph(said if gpu else f"{said} {CPU_WARNING}", "strong")
     elif cell.failures and failure:
-        indented(console, printable(f"`smoke` FAILS here: {failure.line}"), style="bold red")
-        indented(console, failure.advice)
-        show_command(console, "log", f"{program} log {cell.results[0].id[:8]}")
+        yield Paragraph(f"`smoke` FAILS here: {failure.line}", "strong bad")
+        yield Paragraph(failure.advice)
+        yield Command("log", f"{program} log {cell.results[0].id[:8]}")
         return
     else:
         why = cell.reason or "It did not use the GPU."
-        indented(console, printable(f"`smoke` gave no result here. {why}"), style="bold yellow")
+        yield Paragraph(f"`smoke` gave no result here. {why}", "strong warning")
     uses = _uses(received)
-    console.print()
-    show_command(console, "run it", uses["run"])
-    show_command(console, "build on it", uses["from"])
-    show_command(console, "test it more", f"{program} run --image {received.name}")
+    yield GAP
+    yield Command("run it", uses["run"])
+    yield Command("build on it", uses["from"])
+    yield Command("test it more", f"{program} run --image {received.name}")
 
 
-def received_document(received: "Received", found: Fit) -> Json:
+def received_json(received: "Received", found: Fit) -> Json:
     (cell,) = received.smoke.cells
     smoke = {"status": cell.status, "reason": cell.reason, "device": received.smoke.device}
     here = {"image": received.name, "image_id": received.image.id, "smoke": smoke}
-    return fit_document(received.record, found) | here | _uses(received)
+    return fit_json(received.record, found) | here | _uses(received)

@@ -1,93 +1,76 @@
-"""The short outputs: list, render, build and doctor."""
+"""What `list`, `render` and `build` say of stacks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from runner.model.stack import Stack, StackFacts
+from runner.model.errors import CudamatrixError
+from runner.model.stack import Stack
 from runner.model.units import abridged
-from runner.views.console import printable
-from runner.views.json_output import Json
+from runner.views.document import Document, Paragraph, Table
+from runner.views.json_output import Json, stack_json
+from runner.views.wording import describe, problem_sections
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `list` starts sooner without them
     from runner.workflows.build import Built
-    from runner.workflows.host import Finding
+    from runner.workflows.render import Rendered
 
 _SOURCES = {"pypi": "PyPI", "pytorch": "PyTorch index"}
-_SEVERITY_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 
 
-def plain_table(*headings: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for index, heading in enumerate(headings):
-        table.add_column(heading, no_wrap=index == 0, overflow="fold")
-    return table
-
-
-def describe(facts: StackFacts) -> str:
-    parts = {facts.framework: facts.version, "CUDA": facts.cuda, "cuDNN": facts.cudnn}
-    parts["Python"] = facts.python
-    return ", ".join(f"{name} {value}" for name, value in parts.items() if value)
-
-
-def show_stacks(console: Console, stacks: Sequence[Stack]) -> None:
-    table = plain_table("stack", "from", "note")
+def list_document(stacks: Sequence[Stack]) -> Document:
+    rows = []
     for stack in stacks:
         request = stack.request
         added = (*request.pip, *request.links, *request.system)
         packages = f"with {abridged(added)}" if added else None
         notes = (request.name, request.image, request.env, packages, request.note, stack.problem)
-        table.add_row(
-            stack.id,
-            _SOURCES.get(stack.source, stack.source),
-            printable("; ".join(filter(None, notes))),
+        source = _SOURCES.get(stack.source, stack.source)
+        rows.append([stack.id, source, "; ".join(filter(None, notes))])
+    yield Table(["stack", "from", "note"], rows)
+
+
+def rendered_json(stack: Stack, rendered: "Rendered", folder: str) -> Json:
+    if isinstance(rendered, CudamatrixError):
+        outcome = {"status": rendered.status, "reason": str(rendered), "folder": None}
+    elif rendered is None:
+        reason = (
+            "It is rendered at `build`, from what the image holds."
+            if stack.request.adds_packages
+            else "It is used as it is."
         )
-    console.print(table)
+        outcome = {"status": "skipped", "reason": reason, "folder": None}
+    else:
+        reason = "No hash yet for its wheel on PyTorch's index; the first fetch adds one."
+        outcome = {
+            "status": "rendered",
+            "reason": None if rendered.lock.is_hashed else reason,
+            "folder": folder,
+        }
+    return stack_json(stack) | outcome
 
 
-def show_problems(console: Console, problems: Iterable[tuple[str, str, str]]) -> None:
-    """Each is what it concerns, its status and the reason. Those with one reason stand together."""
-    grouped: dict[tuple[str, str], list[str]] = {}
-    for subject, status, reason in problems:
-        grouped.setdefault((status, reason), []).append(subject)
-    for (status, reason), subjects in grouped.items():
-        console.print()
-        console.print(
-            Text.assemble((status.capitalize(), "bold yellow"), ": ", printable(reason)),
-            soft_wrap=True,
-        )
-        for subject in dict.fromkeys(subjects):
-            console.print(f"  {subject}", soft_wrap=True)
+def render_document(rows: Sequence[Json]) -> Document:
+    yield from (Paragraph(row["folder"], fit="whole") for row in rows if row["folder"])
+    yield from problem_sections((r["id"], r["status"], r["reason"]) for r in rows if r["reason"])
 
 
-def show_rendered(console: Console, rows: Sequence[Json]) -> None:
-    for row in rows:
-        if row["folder"]:
-            console.print(row["folder"], soft_wrap=True)
-    show_problems(
-        console, ((row["id"], row["status"], row["reason"]) for row in rows if row["reason"])
-    )
+def built_json(built: "Built") -> Json:
+    return stack_json(built.stack) | {
+        "status": built.problem.status if built.problem else "built",
+        "reason": str(built.problem) if built.problem else None,
+        "measured": built.measured.model_dump() if built.measured else None,
+        "location": built.location,
+    }
 
 
-def show_built(console: Console, results: Sequence["Built"]) -> None:
+def build_document(results: Sequence["Built"]) -> Document:
     for built in results:
         if built.measured:
-            console.print(Text(built.stack.label, "bold"), soft_wrap=True)
-            console.print(
-                f"  measured: {describe(built.measured)}\n  {built.location}", soft_wrap=True
-            )
-    show_problems(
-        console, ((b.stack.label, b.problem.status, str(b.problem)) for b in results if b.problem)
+            yield Paragraph(built.stack.label, "strong", "whole")
+            lines = f"  measured: {describe(built.measured)}\n  {built.location}"
+            yield Paragraph(lines, fit="whole")
+    yield from problem_sections(
+        (each.stack.label, each.problem.status, str(each.problem))
+        for each in results
+        if each.problem
     )
-
-
-def show_findings(console: Console, findings: Sequence["Finding"]) -> None:
-    table = plain_table("check", "result", "")
-    for finding in findings:
-        severity = Text(finding.severity, _SEVERITY_STYLES[finding.severity])
-        table.add_row(finding.topic, severity, printable(finding.message))
-    console.print(table)

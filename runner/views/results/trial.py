@@ -1,15 +1,12 @@
 """One stored trial, in full."""
 
-from rich.console import Console
-
 from runner.model.trial import Observation, TrialResult
 from runner.model.units import format_duration
-from runner.views.console import printable
-from runner.views.results.run_table import CPU_WARNING
-from runner.views.results.stacks import describe
+from runner.views.document import GAP, Document, Listing, Paragraph
+from runner.views.wording import CPU_WARNING, describe
 
 
-def show_trial(console: Console, result: TrialResult) -> None:
+def trial_document(result: TrialResult) -> Document:
     seen, memory = result.observation, result.observation.gpu_memory
     facts = {
         "trial": f"{result.id}, {result.finished:%Y-%m-%d %H:%M} UTC",
@@ -25,8 +22,9 @@ def show_trial(console: Console, result: TrialResult) -> None:
     }
     for name, value in facts.items():
         if value:
-            console.print(f"{name + ':':<10}{printable(value)}", soft_wrap=True)
-    console.file.write("\n" + printable(seen.log.replace("\r\n", "\n").replace("\r", "\n")))
+            yield Paragraph(f"{name + ':':<10}{value}", fit="whole")
+    yield GAP
+    yield Listing(seen.log)
 
 
 def _ending(seen: Observation) -> str:

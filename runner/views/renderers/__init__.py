@@ -1,0 +1,1 @@
+"""One module for each format. Each has a `render` that takes any document."""

@@ -1,0 +1,98 @@
+"""A document as Markdown for a public issue, so without folders, logs, commands or private text."""
+
+import html
+import re
+from collections.abc import Iterator, Sequence
+
+from runner.stacks.sources import without_secrets
+from runner.views.console import printable_in_file
+from runner.views.document import (
+    Block,
+    Code,
+    Conclusion,
+    Document,
+    ErrorLine,
+    Listing,
+    Meter,
+    Paragraph,
+    Plot,
+    Private,
+    Section,
+    Table,
+    TableCell,
+    Text,
+    spans,
+)
+
+_FOLDERS = re.compile(r"(?<![\w<:/])/([^\s/'\"()<>]+/)+")
+_MARKUP = re.compile(r"[\\`*_\[\]<>&~$@#]")
+_LIST_OR_RULE = re.compile(r"^(\d*)((?<=\d)[.)](?= |$)|(?<!\d)[-+])")
+_LONGEST_ERROR = 300
+
+
+def render(document: Document) -> str:
+    return _joined(document, 4) + "\n"
+
+
+def _joined(blocks: Document, level: int) -> str:
+    return "\n\n".join(filter(None, (_block(block, level) for block in blocks)))
+
+
+def _block(block: Block, level: int) -> str:
+    match block:
+        case Paragraph(text) | Meter(text):
+            return _LIST_OR_RULE.sub(r"\1\\\2", _inline(text))
+        case Section(heading, body, is_folded=True):
+            summary = html.escape("".join(_public(heading)))
+            return f"<details><summary>{summary}</summary>\n\n{_joined(body, level)}\n\n</details>"
+        case Section(heading, body):
+            return f"{'#' * level} {_inline(heading)}\n\n{_joined(body, level + 1)}".rstrip()
+        case Conclusion(_, heading, body):
+            items = filter(None, (_block(inner, level) for inner in body))
+            bullets = ("- " + item.replace("\n", "\n  ") for item in items)
+            return "\n".join([f"### {_inline(heading)}\n", *bullets]).rstrip()
+        case Table(headings, rows):
+            return _table(headings, rows)
+        case ErrorLine(line):
+            return _inline(Code(line[:_LONGEST_ERROR]))
+        case Listing(text, language) if language:
+            fence = _fence(text, 3)
+            return f"{fence}{language}\n{printable_in_file(text).rstrip()}\n{fence}"
+        case Plot(axis, points):
+            tried = [[p.value, p.stack, f"{p.failures}/{p.trials}"] for p in points if p.trials]
+            return _table([axis, "stack", "failed"], tried)
+    return ""
+
+
+def _public(text: Text) -> Iterator[str]:
+    for part, _ in spans(text):
+        if not isinstance(part, Private):
+            line = without_secrets(printable_in_file(part)).replace("\n", " ")
+            line = _FOLDERS.sub(".../", line)
+            yield Code(line) if isinstance(part, Code) else line
+
+
+def _inline(text: Text) -> str:
+    return "".join(map(_escaped, _public(text))).strip()
+
+
+def _escaped(part: str) -> str:
+    if not isinstance(part, Code):
+        return _MARKUP.sub(r"\\\g<0>", part)
+    ticks = _fence(part, 1)
+    return f"{ticks} {part} {ticks}" if "`" in part or not part else f"`{part}`"
+
+
+def _fence(text: str, shortest: int) -> str:
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall(r"`+", text))])
+
+
+def _table(headings: Sequence[Text | TableCell], rows: Sequence[Sequence[Text | TableCell]]) -> str:
+    lines = [[_cell(cell) for cell in row] for row in (headings, *rows)]
+    lines.insert(1, ["---"] * len(headings))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _cell(cell: Text | TableCell) -> str:
+    parts = (cell.text, cell.note) if isinstance(cell, TableCell) else (cell,)
+    return ": ".join(filter(None, map(_inline, parts))).replace("|", "\\|")

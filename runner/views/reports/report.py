@@ -1,0 +1,92 @@
+"""Stored results as one document: all the conclusions first, and then the evidence for them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from runner import __version__
+from runner.model.answer import Answer, TestedStack
+from runner.model.units import abridged
+from runner.views.document import Block, Code, Conclusion, Document, Listing, Paragraph, Section
+from runner.views.renderers import html, markdown
+from runner.views.reports import junit
+from runner.views.reports.conclusions import conclusions_of_cells
+from runner.views.reports.hosts import device
+from runner.views.reports.matrix import matrix_section
+from runner.views.results.bisect import bisect_document
+from runner.views.results.mitigation import mitigation_document
+from runner.views.wording import listed
+from runner.workflows.old_searches import names_of
+from runner.workflows.report import Report
+
+# By kind of stored search: its section's title, and the function that the terminal uses too.
+_SEARCHES = {
+    "bisect": ("Bisect of ", bisect_document),
+    "mitigate": ("Workarounds for ", mitigation_document),
+}
+_MOST_RECIPES = 3  # an issue on GitHub takes 65,536 characters
+
+
+def report_text(report: Report, form: str) -> str:
+    if form == "junit":
+        return junit.render(report)
+    if form == "markdown":
+        return markdown.render(report_document(report))
+    subtitle = f"Results up to {report.finished:%Y-%m-%d %H:%M} UTC · version {__version__}"
+    title = f"cudamatrix report, {report.finished:%Y-%m-%d}"
+    return html.render(report_document(report), title, subtitle)
+
+
+def report_document(report: Report) -> Document:
+    if not any(each.gpu for each in (*report.hosts, *report.searches)):
+        yield Paragraph("All of this ran on the CPU. It is no GPU result.", "strong warning")
+    searches = [_search(answer) for answer in report.searches]
+    conclusions = [each for own, _ in searches for each in own] + [*conclusions_of_cells(report)]
+    yield from sorted(conclusions, key=lambda each: each.tone == "neutral")
+    if report.hosts:
+        yield matrix_section(report)
+    yield from (evidence for _, evidence in searches)
+    if recipes := list(_recipes(report)):
+        yield Section("Dockerfiles", recipes)
+
+
+def _search(answer: Answer) -> tuple[list[Conclusion], Section]:
+    title, document_of = _SEARCHES[answer.kind]
+    where = Paragraph(f"On {device(answer.gpu)}, at {answer.finished:%Y-%m-%d %H:%M} UTC.")
+    conclusions, evidence = [], []
+    for block in document_of(answer.document, answer.gpu):
+        if isinstance(block, Conclusion):
+            conclusions.append(replace(block, body=[*block.context, *block.body, where]))
+        elif block not in evidence:  # the terminal has the CPU warning both first and last
+            evidence.append(block)
+    return conclusions, Section([title, listed(names_of(answer))], evidence)
+
+
+def _recipes(report: Report) -> Iterator[Block]:
+    """Those of the stacks at a boundary and of those that fail; with neither, of any."""
+    by_id = {stack.id: stack for stack in report.tested.values()}
+    by_id |= {e.cell.stack.id: report.tested[e.image] for _, e in report.entries if e.image}
+    results = [answer.document for answer in report.searches]
+    changes = [change for found in results for change in found.get("changes", ())]
+    ids = [change[side]["id"] for change in changes for side in ("after", "before")]
+    ids += [found["stack"]["id"] for found in results if "stack" in found]
+    ids += [entry.cell.stack.id for _, entry in report.entries if entry.cell.failures]
+    ids = ids or [entry.cell.stack.id for _, entry in report.entries]
+    stacks = [
+        by_id[name] for name in dict.fromkeys(ids) if name in by_id and by_id[name].dockerfile
+    ]
+    yield from map(_recipe, stacks[:_MOST_RECIPES])
+    if more := [stack.id for stack in stacks[_MOST_RECIPES:]]:
+        yield Paragraph(f"The Dockerfiles of {abridged(more)} differ only in their packages.")
+
+
+def _recipe(stack: TestedStack) -> Section:
+    assert stack.lock
+    assert stack.dockerfile
+    pins = (f"{p.name}=={p.version}" for layer in stack.lock.layers for p in layer.pip)
+    how = [Code("cudamatrix render"), " writes it, and the two files that it copies. They install:"]
+    body: list[Block] = [
+        Listing(stack.dockerfile, "dockerfile"),
+        Paragraph(how),
+        Listing("\n".join(pins), "text"),
+    ]
+    return Section(f"Dockerfile of {stack.lock.stack}", body, is_folded=True)

@@ -1,0 +1,16 @@
+"""What `doctor` found."""
+
+from collections.abc import Sequence
+
+from runner.views.document import Document, Style, Styled, Table, Text
+from runner.workflows.host import Finding
+
+_STYLES: dict[str, Style] = {"ok": "good", "warning": "warning", "error": "strong bad"}
+
+
+def doctor_document(findings: Sequence[Finding]) -> Document:
+    rows: list[list[Text]] = [
+        [each.topic, Styled(each.severity, _STYLES[each.severity]), each.message]
+        for each in findings
+    ]
+    yield Table(["check", "result", ""], rows)
