@@ -19,7 +19,7 @@ from runner.views.renderers import terminal
 
 if TYPE_CHECKING:
     from runner.cli.selection import Selection
-    from runner.workflows.context import Context
+    from runner.context import Context
 
 OK, NOT_AS_EXPECTED, HOST_LACKS, INCONCLUSIVE, INTERRUPTED = 0, 1, 3, 4, 130
 
@@ -34,9 +34,9 @@ class Call:
     @cached_property
     def context(self) -> "Context":
         from runner.cli.selection import project_of, recipes_of
+        from runner.context import Context
         from runner.model.settings import Settings
-        from runner.stacks.sources import Sources
-        from runner.workflows.context import Context
+        from runner.stacks.indexes.sources import Sources
 
         settings = Settings.from_environment()
         folders = project_of(self.arguments), recipes_of(self.arguments)
@@ -57,7 +57,7 @@ class Call:
     def learn_secrets_of_matrix(self) -> None:
         """For showing stored results, which need no matrix and outlive its scripts."""
         from runner.cli.selection import DEFAULT_MATRIX
-        from runner.stacks.matrix import read_matrix
+        from runner.stacks.matrix.entries import read_matrix
 
         with suppress(CudamatrixError):
             entries = read_matrix(self.arguments.matrix or DEFAULT_MATRIX)

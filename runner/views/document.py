@@ -37,6 +37,8 @@ class Paragraph:
     text: Text
     style: Style = ""
     fit: Fit = "wrap"
+    meter: float | None = None
+    """A share from 0 to 1 that the text speaks of. A page draws it as a bar."""
 
 
 GAP = Paragraph("")
@@ -109,13 +111,6 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Meter:
-    text: str
-    value: float
-    most: float
-
-
-@dataclass(frozen=True)
 class Point:
     value: str
     stack: str
@@ -134,7 +129,7 @@ class Plot:
     points: Sequence[Point]
 
 
-Block = Paragraph | Section | Conclusion | Table | ErrorLine | Command | Listing | Meter | Plot
+Block = Paragraph | Section | Conclusion | Table | ErrorLine | Command | Listing | Plot
 Document = Iterable[Block]
 
 

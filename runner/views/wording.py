@@ -59,6 +59,6 @@ def problem_sections(problems: Iterable[tuple[str, str, str]]) -> Iterator[Block
     for subject, status, reason in problems:
         grouped.setdefault((status, reason), []).append(subject)
     for (status, reason), subjects in grouped.items():
-        heading = [Styled(status.capitalize(), "strong warning"), Private(f": {reason}")]
+        heading: Text = [Styled(status.capitalize(), "strong warning"), Private(f": {reason}")]
         lines = [Paragraph(subject, fit="whole") for subject in dict.fromkeys(subjects)]
         yield Section(heading, lines, "whole")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from runner.guest.workloads import parameters
 from runner.model.errors import BadInput
 from runner.model.units import parse_duration
-from runner.stacks import schema, values
+from runner.stacks.matrix import schema, values
 
 CLEAN = "stacks:\n  - torch: 1.10\n    cuda: 11.3\n"
 reuses_its_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -20,6 +20,7 @@ reuses_its_folder = settings(suppress_health_check=[HealthCheck.function_scoped_
         CLEAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        f"# Größe\n{CLEAN}".encode("cp1252"),
         "version: 1\nstacks: {torch: '1.10.x', cuda: CUDA 11.3.1}\nworkloads:\n",
         "stacks:\n  - <<: &shared {cuda: 11.3, torch: 1.1}\n    torch: 1.10\n",
     ],
@@ -51,7 +52,7 @@ def test_other_spellings_read_the_same(matrix, text):
         ("version: 2\nnew-key: 1", "Upgrade cudamatrix"),
         (CLEAN + "exclude: [{reason: why}]", "would exclude every stack"),
         ("a: &a [*a]", "nests or repeats too much"),
-        (b"stacks:\n  - name: caf\xe9", ":2: this is not UTF-8"),
+        (b"stacks:\n  - name: caf\xe9", ":2: This is not UTF-8"),
         ("#" * 1_000_001, "over 1 MB"),
     ],
     ids=lambda value: str(value)[:30],

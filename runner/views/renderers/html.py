@@ -18,7 +18,6 @@ from runner.views.document import (
     Document,
     ErrorLine,
     Listing,
-    Meter,
     Paragraph,
     Plot,
     Point,
@@ -83,18 +82,12 @@ def _blocks(blocks: Document, level: int, ids: Iterator[int]) -> Markup:
 
 
 def _block(block: Block, level: int, ids: Iterator[int]) -> Markup:
-    inner = _blocks(block.body, level + 1, ids) if isinstance(block, Section | Conclusion) else ""
     match block:
-        case Paragraph(text, style):
-            return _tag("p", style, _inline(text))
-        case Section(heading, is_folded=True):
-            return _tag("details", "", _tag("summary", "", _inline(heading)), inner)
-        case Section(heading):
-            return _tag("section", "", _tag(f"h{level}", "", _inline(heading)), inner)
-        case Conclusion(tone, heading):
-            sign = _tag("span", "sign", _TONE_SIGNS[tone], aria_hidden="true")
-            title = _tag(f"h{level}", "", sign, _inline(heading))
-            return _tag("article", f"conclusion is-{tone}", title, inner)
+        case Paragraph(text, style, _, meter):
+            bar = "" if meter is None else _tag("meter", "", value=meter, aria_hidden="true")
+            return _tag("p", style, bar, _inline(text))
+        case Section() | Conclusion():
+            return _headed(block, level, _blocks(block.body, level + 1, ids))
         case Table():
             return _tag("div", "scroll", _table(block, ids))
         case ErrorLine(line):
@@ -103,10 +96,19 @@ def _block(block: Block, level: int, ids: Iterator[int]) -> Markup:
             return _tag("p", "purpose", purpose) + _tag("pre", "command", line)
         case Listing(text, language):
             return _tag("pre", "" if language else "log", _tag("span", "", text), tabindex=0)
-        case Meter(text, value, most):
-            return _tag("p", "", _tag("meter", "", value=value, max=most, aria_label=text), text)
         case Plot():
             return _tag("div", "scroll", _plot(block))
+
+
+def _headed(block: Section | Conclusion, level: int, body: Markup) -> Markup:
+    heading = _inline(block.heading)
+    if isinstance(block, Conclusion):
+        sign = _tag("span", "sign", _TONE_SIGNS[block.tone], aria_hidden="true")
+        title = _tag(f"h{level}", "", sign, heading)
+        return _tag("article", f"conclusion is-{block.tone}", title, body)
+    if block.is_folded:
+        return _tag("details", "", _tag("summary", "", heading), body)
+    return _tag("section", "", _tag(f"h{level}", "", heading), body)
 
 
 def _table(table: Table, ids: Iterator[int]) -> Markup:

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterator, Sequence
 
-from runner.stacks.sources import without_secrets
+from runner.model.secrets import without_secrets
 from runner.views.console import printable_in_file
 from runner.views.document import (
     Block,
@@ -13,7 +13,6 @@ from runner.views.document import (
     Document,
     ErrorLine,
     Listing,
-    Meter,
     Paragraph,
     Plot,
     Private,
@@ -40,7 +39,7 @@ def _joined(blocks: Document, level: int) -> str:
 
 def _block(block: Block, level: int) -> str:
     match block:
-        case Paragraph(text) | Meter(text):
+        case Paragraph(text):
             return _LIST_OR_RULE.sub(r"\1\\\2", _inline(text))
         case Section(heading, body, is_folded=True):
             summary = html.escape("".join(_public(heading)))

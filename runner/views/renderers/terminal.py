@@ -19,7 +19,6 @@ from runner.views.document import (
     ErrorLine,
     Fit,
     Listing,
-    Meter,
     Paragraph,
     Plot,
     Section,
@@ -60,8 +59,6 @@ def _print(console: Console, block: Block, indent: int) -> None:
             _print_text(console, command, indent, "whole")
         case Listing(text):
             console.file.write(masked(console, printable_in_file(text)))
-        case Meter(text):
-            _print_text(console, _rich(text), indent, "wrap")
         case Plot(axis, points):
             rows = [
                 BoardRow(f"{axis} {p.value}", p.failures, p.trials, is_untestable=p.is_untestable)

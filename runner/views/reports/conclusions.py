@@ -7,7 +7,11 @@ lists every stack of every workload.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from runner.commands.report import Report
 from runner.diagnosis.faults import commonest, name_faults, rank
+from runner.investigations.cells import Cell, Run
+from runner.investigations.comparing import differing_workloads
+from runner.investigations.expectations import news
 from runner.model.failure import Failure
 from runner.model.units import count
 from runner.views.document import Block, Code, Conclusion, ErrorLine, Paragraph
@@ -22,10 +26,6 @@ from runner.views.results.run import (
     what_passes_show,
 )
 from runner.views.wording import listed
-from runner.workflows.cells import Cell, Run
-from runner.workflows.comparing import differing_workloads
-from runner.workflows.expectations import news
-from runner.workflows.report import Report
 
 _MOST_STACKS, _MOST_WORKLOADS, _MOST_FAULTS = 3, 6, 5
 _Fault = Sequence[tuple[Cell, Failure]]

@@ -1,7 +1,7 @@
 """How a report speaks of a machine. It tells equal ones apart by a letter, and not by name."""
 
+from runner.commands.report import Host, Report
 from runner.model.gpu import Gpu
-from runner.workflows.report import Host, Report
 
 
 def device(gpu: Gpu | None) -> str:

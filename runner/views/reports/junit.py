@@ -7,14 +7,14 @@ A known failure is skipped, as pytest's is.
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from runner.commands.report import Entry, Report
+from runner.investigations.cells import Run
+from runner.investigations.expectations import news
 from runner.model.errors import BadInput
 from runner.views.console import printable_in_file
 from runner.views.reports.hosts import place_of
 from runner.views.results.run_table import cell_words
 from runner.views.wording import describe
-from runner.workflows.cells import Run
-from runner.workflows.expectations import news
-from runner.workflows.report import Entry, Report
 
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from runner.commands.report import Entry, Example, Host, Report
+from runner.investigations.expectations import expected, news
 from runner.model.stack import Stack
 from runner.model.units import count, format_duration
 from runner.model.versions import numbers
@@ -11,7 +13,6 @@ from runner.views.document import (
     Code,
     Command,
     Listing,
-    Meter,
     Paragraph,
     Private,
     Section,
@@ -23,8 +24,6 @@ from runner.views.reports.hosts import kind_of, letter_of, place_of
 from runner.views.results.run import cell_failure, cell_name
 from runner.views.results.run_table import legend, table_cell
 from runner.views.wording import describe, rate_range
-from runner.workflows.expectations import expected, news
-from runner.workflows.report import Entry, Example, Host, Report
 
 
 def matrix_section(report: Report) -> Section:
@@ -96,7 +95,8 @@ def _details(entry: Entry, host: Host, place: str) -> Iterator[Block]:
 def _example(example: Example, host: Host) -> Iterator[Block]:
     if memory := example.memory:
         peak = f"GPU memory: {memory.peak} of {memory.total} MiB at most"
-        yield Meter(f"{peak}; {memory.before} MiB were in use before.", memory.peak, memory.total)
+        share = memory.peak / memory.total if memory.total else None
+        yield Paragraph(f"{peak}; {memory.before} MiB were in use before.", meter=share)
     elif host.gpu:
         yield Paragraph("The driver did not report the GPU's memory.")
     yield Command("replay", example.replay)

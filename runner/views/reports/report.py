@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from runner import __version__
+from runner.commands.old_searches import names_of
+from runner.commands.report import Report
 from runner.model.answer import Answer, TestedStack
 from runner.model.units import abridged
 from runner.views.document import Block, Code, Conclusion, Document, Listing, Paragraph, Section
@@ -15,8 +17,6 @@ from runner.views.reports.matrix import matrix_section
 from runner.views.results.bisect import bisect_document
 from runner.views.results.mitigation import mitigation_document
 from runner.views.wording import listed
-from runner.workflows.old_searches import names_of
-from runner.workflows.report import Report
 
 # By kind of stored search: its section's title, and the function that the terminal uses too.
 _SEARCHES = {
@@ -37,7 +37,7 @@ def report_text(report: Report, form: str) -> str:
 
 
 def report_document(report: Report) -> Document:
-    if not any(each.gpu for each in (*report.hosts, *report.searches)):
+    if not any([host.gpu for host in report.hosts] + [each.gpu for each in report.searches]):
         yield Paragraph("All of this ran on the CPU. It is no GPU result.", "strong warning")
     searches = [_search(answer) for answer in report.searches]
     conclusions = [each for own, _ in searches for each in own] + [*conclusions_of_cells(report)]

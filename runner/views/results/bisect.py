@@ -83,7 +83,7 @@ def _trials(found: Json, search: Json) -> Section:
     body: list[Block] = [ErrorLine(search["error"])] if search["error"] else []
     body += [Command("log", search["log"])] if search["log"] else []
     summary = f": {search['summary']}" if search["summary"] else ""
-    heading = [Styled(Code(search["workload"]), "strong"), summary]
+    heading: Text = [Styled(Code(search["workload"]), "strong"), summary]
     return Section(heading, [*body, Plot(_name(found["axis"]), points)])
 
 

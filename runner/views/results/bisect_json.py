@@ -2,11 +2,11 @@
 
 from typing import Protocol
 
+from runner.investigations.bisect import Bisection, Outcome
 from runner.model.stack import Stack
 from runner.model.workload import Workload
 from runner.search.rates import rate_ruled_out
 from runner.views.json_output import Json, bound_json, gpu_json
-from runner.workflows.bisect import Bisection, Outcome
 
 _OF_THE_FIRST_CHANGE = ("before", "after", "component", "workload", "signature")
 
@@ -40,10 +40,10 @@ def bisect_json(result: Bisection, commands: Commands) -> Json:
         "axis": result.axis.name,
         "candidates": [_stack(result, place) for place in range(len(result.axis.stacks))],
         "searches": [_search(result, outcome, commands) for outcome in result.outcomes],
-        "engine": result.engine,
-        "host": result.host,
-        "device": result.setting.device,
-        "gpu": gpu_json(result.setting.gpu),
+        "engine": result.run.engine,
+        "host": result.run.host,
+        "device": result.run.device,
+        "gpu": gpu_json(result.run.gpu),
         "has_idle_passes": result.has_idle_passes,
         "interrupted": result.interrupted,
         "stopped": result.stopped,

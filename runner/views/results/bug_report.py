@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from runner.diagnosis.reports.findings import Finding
-from runner.model.report import FIELDS, OTHER_FIELDS, Claim, Line, ReportedStack, Said
+from runner.bug_reports.findings import Finding
+from runner.commands.triage import Triage
+from runner.model.bug_report import FIELDS, OTHER_FIELDS, Claim, Line, ReportedStack, StatedValue
 from runner.views.console import printable
 from runner.views.document import GAP, Block, Command, Document, Paragraph, Section, Style, Styled
 from runner.views.json_output import Json
-from runner.workflows.triage import Triage
 
 Steps = Sequence[tuple[str, str]]
 """What each next command is for, and the command."""
@@ -81,7 +81,7 @@ def _rows(stack: ReportedStack) -> Iterator[tuple[str, str, str]]:
         yield "another GPU", said.value, _source(said)
 
 
-def _source(said: Said) -> str:
+def _source(said: StatedValue) -> str:
     return _quoted(said.line, [said.value])
 
 

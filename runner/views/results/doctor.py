@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from runner.commands.host import Finding
 from runner.views.document import Document, Style, Styled, Table, Text
-from runner.workflows.host import Finding
 
 _STYLES: dict[str, Style] = {"ok": "good", "warning": "warning", "error": "strong bad"}
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from runner.investigations.mitigate import Mitigation
+from runner.investigations.workarounds import WORKAROUNDS
 from runner.model.gpu import Gpu
 from runner.model.units import count
 from runner.search import rates
@@ -31,8 +33,6 @@ from runner.views.wording import (
     percent_above,
     rate_range,
 )
-from runner.workflows.mitigate import Mitigation
-from runner.workflows.workarounds import WORKAROUNDS
 
 _HOW = {workaround.name: workaround.how for workaround in WORKAROUNDS}
 _DRIED_UP = "It stopped failing by itself. Lower --rarest; if it was only slow, raise --timeout."
@@ -60,10 +60,10 @@ def mitigation_json(result: Mitigation) -> Json:
         "summary": failure and failure.summary,
         "error": failure and failure.line,
         "first_failed_in": failure and experiment.until_reproduced.trials,
-        "engine": result.engine,
-        "host": result.host,
-        "device": result.setting.device,
-        "gpu": gpu_json(result.setting.gpu),
+        "engine": result.run.engine,
+        "host": result.run.host,
+        "device": result.run.device,
+        "gpu": gpu_json(result.run.gpu),
         "has_idle_passes": result.has_idle_passes,
         "trials": result.trials,
         "interrupted": result.interrupted,

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from runner.investigations.oldest import CodeWall, Revival
 from runner.model.stack import Stack
 from runner.model.units import abridged
 from runner.views.document import GAP, Conclusion, Document, Paragraph
 from runner.views.json_output import Json
 from runner.views.results.run import Commands, evidence, run_details
 from runner.views.wording import describe, device_heading, device_warnings
-from runner.workflows.oldest import CodeWall, Revival
 
 _EVIDENCE = {
     "passes": "It passes there on the CPU.",

@@ -4,12 +4,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from runner.diagnosis.compatibility import suits
+from runner.diagnosis.stack_prediction import Forecast
 from runner.model.gpu import Card
 from runner.model.prediction import Verdict
 from runner.views.document import GAP, Document, Paragraph, Section, Styled, Table, Text
 from runner.views.json_output import Json, stack_json
 from runner.views.wording import describe
-from runner.workflows.check import Forecast
 
 _NOT_A_RUN = "These are predictions, for Linux builds. Nothing was run on a GPU."
 _HEADINGS: dict[Verdict, Styled] = {

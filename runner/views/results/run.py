@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from runner.investigations.cells import Cell, Run
+from runner.investigations.comparing import confounded, odd_cards
+from runner.investigations.expectations import news
 from runner.model.trial import TrialSummary
 from runner.model.units import count, format_duration
 from runner.search.rates import CONFIDENCE, chance_of_luck, rate_ruled_out, trials_to_rule_out
@@ -33,9 +36,6 @@ from runner.views.wording import (
     percent_above,
     problem_sections,
 )
-from runner.workflows.cells import Cell, Run
-from runner.workflows.comparing import confounded, odd_cards
-from runner.workflows.expectations import news
 
 MAY_BE_LUCK = "With so few trials, those passes may be luck. Raise --trials to be sure."
 _RARE = 0.1  # the failure rate that the suggested longer run would rule out
@@ -139,7 +139,7 @@ def failure_section(subject: Text, trial: TrialSummary, how_often: str, *more: B
     assert trial.failure
     when = f"{how_often} after {format_duration(trial.duration)}"
     xids = "".join(f", Xid {xid}" for xid in trial.xids)
-    heading = [Styled(subject, "strong"), f": {trial.failure.summary} ({when}{xids})"]
+    heading: Text = [Styled(subject, "strong"), f": {trial.failure.summary} ({when}{xids})"]
     return Section(heading, [ErrorLine(trial.failure.line), Paragraph(trial.failure.advice), *more])
 
 

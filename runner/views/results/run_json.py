@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from runner.investigations.cells import Cell, Run
+from runner.investigations.comparing import odd_cards
+from runner.investigations.expectations import expected, news
 from runner.search import rates
 from runner.views.json_output import Json, bound_json, gpu_json, stack_json
 from runner.views.results.predictions import prediction_json
 from runner.views.results.run import Commands
-from runner.workflows.cells import Cell, Run
-from runner.workflows.comparing import odd_cards
-from runner.workflows.expectations import expected, news
 
 
 def run_json(runs: Sequence[Run], commands: Commands) -> Json:

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
+from runner.diagnosis.stack_prediction import Forecast
+from runner.investigations.cells import Cell, Run
 from runner.views.document import GAP, Block, Code, Command, Paragraph, Section, Styled
 from runner.views.results.predictions import alternative_of, predictions_table
-from runner.workflows.cells import FAILED_AS_PREDICTED, Cell, Run
-from runner.workflows.check import Forecast
 
 
 def failed_as_predicted(cell: Cell) -> bool:
-    return cell.reason == FAILED_AS_PREDICTED
+    return cell.code == "as-predicted"
 
 
 def for_other_cards(run: Run, check_command: str) -> Iterator[Block]:
     if run.forecasts_elsewhere:
-        body = [GAP, predictions_table(run.forecasts_elsewhere)]
+        body: list[Block] = [GAP, predictions_table(run.forecasts_elsewhere)]
         heading = Styled("Predicted, not run: each stack on the matrix's cards", "strong")
         yield GAP
         yield Section(heading, [*body, Command("the reasons", check_command)])

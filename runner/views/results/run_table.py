@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from runner.investigations.cells import Cell, Run
 from runner.model.units import format_duration
 from runner.model.versions import agree
 from runner.search.rates import rate_ruled_out
 from runner.views.document import GAP, Block, Paragraph, Style, Styled, Table, TableCell
 from runner.views.results.predictions import styled_verdict
 from runner.views.wording import describe, percent_above
-from runner.workflows.cells import Cell, Run
 
 _STYLES: dict[str, Style] = {
     "pass": "good",

@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from runner.diagnosis.fit import Fit
+from runner.diagnosis.suitability import Suitability
 from runner.model.gpu import Card
 from runner.model.known_good import KnownGood
+from runner.model.text_files import shown
 from runner.model.units import count, format_duration
-from runner.stacks.text_files import shown
 from runner.views.document import GAP, Block, Command, Document, Paragraph, Section, Style, Styled
 from runner.views.json_output import Json
 from runner.views.wording import CPU_WARNING, describe, percent_above, problem_sections
 
 if TYPE_CHECKING:  # `share list` starts sooner without them
-    from runner.workflows.receive import Received
-    from runner.workflows.share import Sharing
+    from runner.sharing.receive import Received
+    from runner.sharing.send import Sharing
 
 _CPU_ONLY = "CPU evidence only. It has not been tested on any GPU."
 _SUITS: dict[str, tuple[str, Style]] = {
@@ -40,7 +40,7 @@ def _record(record: KnownGood, *more: Block) -> Section:
     return Section(Styled(record.name, "strong"), [*body, *more], "whole")
 
 
-def _fit(found: Fit) -> Paragraph:
+def _fit(found: Suitability) -> Paragraph:
     words, style = _SUITS[found.suits]
     return Paragraph(f"{words}. {found.reason}", style)
 
@@ -71,7 +71,9 @@ def sharing_json(sharing: "Sharing") -> Json:
     }
 
 
-def records_document(ranked: Sequence[tuple[KnownGood, Fit]], card: Card | None) -> Document:
+def records_document(
+    ranked: Sequence[tuple[KnownGood, Suitability]], card: Card | None
+) -> Document:
     if not ranked:
         yield Paragraph("images/ has no records here. `share push` and `share save` write them.")
     elif card:
@@ -81,7 +83,7 @@ def records_document(ranked: Sequence[tuple[KnownGood, Fit]], card: Card | None)
         yield _record(record, *_places(record), *fit)
 
 
-def fit_json(record: KnownGood, found: Fit) -> Json:
+def fit_json(record: KnownGood, found: Suitability) -> Json:
     return record.document() | {"name": record.name, "suits": found.suits, "reason": found.reason}
 
 
@@ -97,7 +99,7 @@ def _uses(received: "Received") -> dict[str, str]:
     }
 
 
-def received_document(pairs: Sequence[tuple["Received", Fit]], program: str) -> Document:
+def received_document(pairs: Sequence[tuple["Received", Suitability]], program: str) -> Document:
     verified = Paragraph("Verified: its layers and settings are those that the evidence is for.")
     for received, found in pairs:
         yield _record(received.record, verified, _fit(found), *_smoke_test(received, program))
@@ -124,7 +126,7 @@ def _smoke_test(received: "Received", program: str) -> Iterator[Block]:
     yield Command("test it more", f"{program} run --image {received.name}")
 
 
-def received_json(received: "Received", found: Fit) -> Json:
+def received_json(received: "Received", found: Suitability) -> Json:
     (cell,) = received.smoke.cells
     smoke = {"status": cell.status, "reason": cell.reason, "device": received.smoke.device}
     here = {"image": received.name, "image_id": received.image.id, "smoke": smoke}

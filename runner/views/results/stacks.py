@@ -11,8 +11,8 @@ from runner.views.json_output import Json, stack_json
 from runner.views.wording import describe, problem_sections
 
 if TYPE_CHECKING:  # `list` starts sooner without them
-    from runner.workflows.build import Built
-    from runner.workflows.render import Rendered
+    from runner.building.render import Rendered
+    from runner.commands.build import Built
 
 _SOURCES = {"pypi": "PyPI", "pytorch": "PyTorch index"}
 

@@ -1,0 +1,172 @@
+"""What the stored trials say of each stack: that it is known good, or why it is not."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from runner.diagnosis.causes import cause_of_line
+from runner.model.answer import TestedStack
+from runner.model.base import digest, shared
+from runner.model.failure import Failure
+from runner.model.gpu import Gpu
+from runner.model.known_good import Evidence, GpuModel, KnownGood, Passes, SharedStack
+from runner.model.stack import StackFacts
+from runner.model.trial import COUNTED, TrialResult, distinct_draws
+from runner.model.units import count
+from runner.search.rates import rate_ruled_out
+from runner.store.results import ResultStore
+
+_MAY_BE_THE_WORKLOADS = ("python_error", "timeout", "out_of_memory", "device_assert", "shm")
+
+
+class Witness(NamedTuple):
+    """As much of a trial as is evidence. A store may hold very many."""
+
+    stack: StackFacts
+    gpu: Gpu | None
+    host: str
+    workload: str
+    workload_kind: str
+    workload_digest: str
+    conditions: str
+    builtin: str | None
+    failure: Failure | None
+    id: str
+    seed: int
+    finished: datetime
+    duration: float
+    used_gpu: bool | None
+    random_states: tuple[str, ...]
+
+    @classmethod
+    def of(cls, trial: TrialResult) -> "Witness":
+        fields: dict[str, Any] = vars(trial.observation) | vars(trial)
+        return cls(*(shared(fields[name]) for name in cls._fields))
+
+
+@dataclass
+class Dossier:
+    """One build of a stack, and its trials without a workaround."""
+
+    stack: TestedStack
+    trials: list[Witness] = field(default_factory=list)
+
+    @property
+    def names(self) -> set[str]:
+        """An image may have run under several ids: as built, and as named by `image`."""
+        return {trial.stack.id for trial in self.trials}
+
+    def current(self, workloads: Collection[str] | None) -> list[Witness]:
+        """Each seed once, of the last version of each of the user's own workloads.
+
+        An earlier version may have had a mistake, but a fault of the GPU is never set aside.
+        """
+        last = {trial.workload_kind: trial.workload_digest for trial in self.trials}
+        conditions = {(_place(t), t.workload_kind): t.conditions for t in self.trials}
+        kept: dict[object, Witness] = {}
+        for trial in self.trials:
+            is_current = bool(trial.builtin) or trial.workload_digest == last[trial.workload_kind]
+            # A pass under other variables says nothing of the present ones.
+            same = ("", conditions[_place(trial), trial.workload_kind])
+            is_current = is_current and (trial.failure is not None or trial.conditions in same)
+            is_wanted = workloads is None or trial.workload in workloads
+            if is_wanted and (is_current or _is_of_the_gpu(trial.failure)):
+                key = _place(trial), trial.workload_kind, trial.builtin, trial.seed
+                kept[key] = trial if trial.failure else kept.get(key, trial)
+        return list(kept.values())
+
+    def why_not_good(self, workloads: Collection[str] | None = None) -> str | None:
+        failed = [(t.workload, t.failure) for t in self.current(workloads) if t.failure]
+        if not failed:
+            return None
+        (name, failure), same = failed[0], sum(other == failed[0][0] for other, _ in failed)
+        return f"It failed {name} in {count(same, 'trial')}, with {failure.signature.rstrip('.')}."
+
+
+def _is_of_the_gpu(failure: Failure | None) -> bool:
+    if failure is None or failure.cause in _MAY_BE_THE_WORKLOADS:
+        return False
+    return failure.cause != "unknown" or cause_of_line(failure.line) is not None
+
+
+def dossiers(store: ResultStore) -> list[Dossier]:
+    """One for each build that has run. The one that ran last comes last."""
+    by_image = {stack.image: Dossier(stack) for stack in store.tested_stacks()}
+    for trial in store.without_logs():
+        if trial.image in by_image and trial.outcome in COUNTED and not trial.workaround:
+            by_image[trial.image].trials.append(Witness.of(trial))
+    found = (dossier for dossier in by_image.values() if dossier.trials)
+    return sorted(found, key=lambda dossier: dossier.trials[-1].finished)
+
+
+def pooled(alike: Sequence[Dossier]) -> Dossier:
+    """Builds with the same content stand or fall as one, whatever names they ran under."""
+    trials = sorted((t for dossier in alike for t in dossier.trials), key=lambda t: t.finished)
+    return Dossier(next((d.stack for d in alike if d.stack.lock), alike[0].stack), trials)
+
+
+def contradictions(found: Sequence[Dossier]) -> dict[str, str]:
+    """By content: why an image is not good here, whatever its record says."""
+    contents = {dossier.stack.content for dossier in found}
+    pools = {c: pooled([d for d in found if d.stack.content == c]) for c in contents if c}
+    return {content: why for content, pool in pools.items() if (why := pool.why_not_good())}
+
+
+class NotKnownGood(Exception):
+    """Its text says why, and the cure."""
+
+
+def vouch(dossier: Dossier, content: str, workloads: Collection[str] | None) -> KnownGood:
+    if reason := dossier.why_not_good(workloads):
+        raise NotKnownGood(reason)
+    trials = dossier.current(workloads)
+    places: dict[object, list[Witness]] = defaultdict(list)
+    for trial in trials:
+        if trial.used_gpu or not trial.gpu:
+            places[_place(trial)].append(trial)
+    if not places:
+        why = (
+            "No pass of it was seen to use the GPU"
+            if trials
+            else "It has no trials of those workloads"
+        )
+        raise NotKnownGood(f"{why}. Run it again.")
+    firsts = {_place(trial): trial.id for trial in reversed(dossier.trials)}
+    return KnownGood(
+        stack=SharedStack(**trials[-1].stack.model_dump() | {"id": dossier.stack.id}),
+        content=content,
+        evidence=tuple(_evidence(firsts[place], own) for place, own in places.items()),
+        lock=dossier.stack.lock,
+    )
+
+
+def _place(trial: Witness) -> object:
+    return (trial.gpu.uuid, trial.gpu.driver) if trial.gpu else trial.host
+
+
+def _evidence(first_trial: str, trials: Sequence[Witness]) -> Evidence:
+    gpu, kinds = trials[0].gpu, defaultdict(list)
+    for trial in trials:
+        kinds[trial.workload_kind, trial.builtin].append(trial)
+    return Evidence(
+        id=digest(first_trial)[:12],
+        device="gpu" if gpu else "cpu",
+        gpu=GpuModel(**gpu.model_dump(include=set(GpuModel.model_fields))) if gpu else None,
+        date=max(trial.finished for trial in trials).date(),
+        workloads=tuple(map(_passes, kinds.values())),
+    )
+
+
+def _passes(trials: Sequence[Witness]) -> Passes:
+    seconds = [trial.duration for trial in trials]
+    draws = distinct_draws([trial.random_states for trial in trials])
+    return Passes(
+        workload=trials[0].workload,
+        builtin=trials[0].builtin,
+        trials=len(seconds),
+        seconds=round(sum(seconds), 1),
+        rate_ruled_out=math.ceil(rate_ruled_out(draws) * 10_000) / 10_000,
+    )
