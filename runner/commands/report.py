@@ -243,7 +243,8 @@ def _has_changed(then: StackFacts | None, now: StackFacts | None) -> bool:
 
 
 def _entry(stored: StoredCell, store: ResultStore, run_id: str | None, masker: Masker) -> Entry:
-    request = StackRequest(name=stored.name, expect={"": stored.expected})
+    expect = {} if stored.expected == "pass" else {"": stored.expected}
+    request = StackRequest(name=stored.name, expect=expect)
     cell = Cell(
         Stack(**stored.stack.model_dump(), request=request),
         Workload(name=stored.workload, folder=Path(), survive=stored.survive),

@@ -11,7 +11,7 @@ _BAR = 20
 
 
 def board(event: Event, height: int) -> Text:
-    rows = event.rows if len(event.rows) < height else [r for r in event.rows if _is_news(r)]
+    rows = event.rows if len(event.rows) < height else list(filter(_is_worth_a_line, event.rows))
     return Text.assemble((printable(event.text), "bold"), "\n", row_lines(rows[:height]))
 
 
@@ -52,5 +52,5 @@ def _count(row: BoardRow) -> str:
     return f"{row.failures}/{row.trials} failed" if row.trials else "not run"
 
 
-def _is_news(row: BoardRow) -> bool:
+def _is_worth_a_line(row: BoardRow) -> bool:
     return bool(row.trials or row.is_untestable or (row.chance or 0) >= 0.05)

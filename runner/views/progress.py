@@ -28,6 +28,9 @@ class ProgressView:
         self._last_printed = monotonic()
         self._live: Live | None = None
         self._board: Event | None = None
+        self._answer: Event | None = None
+        self._printed_answers: dict[str, str] = {}
+        """By subject, since the workloads of a search take turns."""
 
     def __enter__(self) -> "ProgressView":
         return self
@@ -51,6 +54,8 @@ class ProgressView:
         with self._lock:
             if event.kind == "board":
                 self._show_board(event)
+            elif event.kind == "answer-so-far":
+                self._show_answer(event)
             elif event.kind in ("progress", "trial") and event.text:
                 self._show_progress(event)
             else:
@@ -86,10 +91,20 @@ class ProgressView:
             self._last_printed = monotonic()
             self._console.print(board_line(event), soft_wrap=True)
 
+    def _show_answer(self, event: Event) -> None:
+        self._answer = event if event.text else None
+        has_changed = self._printed_answers.get(event.subject) != event.text
+        self._printed_answers[event.subject] = event.text
+        if event.text and has_changed and not self._console.is_interactive:
+            self._console.print(_line(event), soft_wrap=True)
+
     def _status(self) -> RenderableType:
         lines = [
             self._live_line(*x) for thread, x in self._current.copy().items() if thread.is_alive()
         ]
+        if answer := self._answer:
+            text = Text(masked(self._console, _line(answer).plain), "bold")
+            lines = [*text.wrap(self._console, self._console.width - 1), *lines]
         room = self._console.height - 2 - len(lines)
         return Group(*([board(self._board, room)] if self._board else []), *lines)
 

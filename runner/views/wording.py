@@ -1,7 +1,8 @@
 """Phrases and blocks that several results use."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from runner.model.gpu import Gpu
 from runner.model.stack import StackFacts
@@ -14,6 +15,15 @@ OWN_SEED = (
     "holds for this seed alone. To try others, seed it with CUDAMATRIX_SEED."
 )
 _IDLE_PASSES = "Some trials passed without using the GPU, and so say nothing of it."
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def describe(facts: StackFacts) -> str:
@@ -55,10 +65,8 @@ def device_warnings(gpu: Gpu | None, has_idle_passes: bool = False) -> Iterator[
 
 def problem_sections(problems: Iterable[tuple[str, str, str]]) -> Iterator[Block]:
     """Each problem is a subject, its status and the reason. Those with one reason are grouped."""
-    grouped: dict[tuple[str, str], list[str]] = {}
-    for subject, status, reason in problems:
-        grouped.setdefault((status, reason), []).append(subject)
-    for (status, reason), subjects in grouped.items():
+    for (status, reason), group in grouped(problems, lambda problem: problem[1:]).items():
+        subjects = (subject for subject, _, _ in group)
         heading: Text = [Styled(status.capitalize(), "strong warning"), Private(f": {reason}")]
         lines = [Paragraph(subject, fit="whole") for subject in dict.fromkeys(subjects)]
         yield Section(heading, lines, "whole")

@@ -88,7 +88,8 @@ CONTRASTS = """() => {
     const [r, g, b] = [...pixel.getImageData(0, 0, 1, 1).data].map(linear);
     return .2126 * r + .7152 * g + .0722 * b + .05;
   };
-  return [...document.querySelectorAll("body, .cell, .banner, .finding")].map(getComputedStyle)
+  return [...document.querySelectorAll("body, .cell, main > .warning, .conclusion")]
+    .map(getComputedStyle)
     .map(style => light(style.color) / light(style.backgroundColor));
 }"""
 
@@ -149,8 +150,8 @@ def test_searches_and_a_second_host(results, project, torch_env, fake_gpu, visit
     project("mitigate", "--env", torch_env, "--script", "repro.py", "--rarest", 0.5, "--seed", 1)
     project("report", "--results", results.folder, "--output", "r.html", "r.md")
     page = visit(project.folder / "r.html")
-    assert set(page.locator("th.host").all_inner_texts()) == {"A: TITAN RTX", "B: CPU"}
-    expect(page.locator(".cure")).to_contain_text("launch-blocking")
+    assert set(page.locator(".matrix thead small").all_inner_texts()) == {"A: TITAN RTX", "B: CPU"}
+    expect(page.locator(".conclusion.is-good", has_text="cured")).to_contain_text("launch-blocking")
     page.locator("td", has=page.locator("meter")).locator(".cell.fail").click()
     expect(page.get_by_role("dialog")).to_contain_text("900 of 24000 MiB")
     assert "TITAN RTX (capability 7.5, driver 440.59)" in (project.folder / "r.md").read_text()

@@ -85,7 +85,7 @@ def test_package_in_an_image_and_going_on_after_an_interruption(project, index, 
     )
     assert any("Found so far" in line for line in first.stderr)
     first.send_signal(signal.SIGINT)
-    assert "The same command goes on from here" in first.communicate()[0]
+    assert "The same command resumes from here" in first.communicate()[0]
     assert first.returncode == 130
 
     found = project.json("bisect", *flags, *QUICK)

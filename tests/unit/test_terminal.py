@@ -7,7 +7,7 @@ import pytest
 
 from runner import __version__
 from runner.cli.parser import parse
-from runner.model.events import Event
+from runner.model.events import BoardRow, Event
 from runner.views.console import make_console
 from runner.views.progress import ProgressView
 from tests.support.cli import command
@@ -47,6 +47,31 @@ def test_log_has_whole_lines_and_no_animation(monkeypatch, force_color):
         progress(Event("warning", "No GPU."))
     text = re.sub(r"\x1b\[[\d;]*m", "", log.getvalue()) if force_color else log.getvalue()
     assert text == "torch1.6: Building\nNo GPU.\n"
+
+
+def test_log_has_the_answer_so_far_each_time_that_it_changes():
+    log = io.StringIO()
+    answers = [("a", "1.2 or 1.3."), ("b", "None."), ("a", "1.2 or 1.3."), ("a", "1.3."), ("a", "")]
+    with ProgressView(make_console(log)) as progress:
+        for subject, text in answers:
+            progress(Event("answer-so-far", text, subject))
+    assert log.getvalue() == "a: 1.2 or 1.3.\nb: None.\na: 1.3.\n"
+
+
+def test_live_board_has_only_the_latest_answer_so_far(monkeypatch):
+    for name in SETTINGS:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TERM", "xterm-256color")
+    screen = io.StringIO()
+    screen.isatty = lambda: True
+    with ProgressView(make_console(screen, lambda text: text.replace("hunter2", "***"))) as view:
+        view(Event("board", "train", rows=(BoardRow("torch 1.3", 2, 2),)))
+        view(Event("answer-so-far", "It is 1.2."))
+        view(Event("answer-so-far", "It is 1.3, says hunter2."))
+        view(Event("trial", "Running", "torch1.3"))
+    text = screen.getvalue()
+    assert text.index("2/2 failed") < text.index("It is 1.3, says ***.") < text.index("Running")
+    assert "It is 1.2." not in text
 
 
 def test_tab_in_bash(project):

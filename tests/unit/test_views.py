@@ -1,6 +1,7 @@
 """What a run says to a person."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from runner.model.errors import StackUnavailable
 from runner.model.gpu import Gpu
 from runner.model.stack import Stack, StackRequest
 from runner.model.trial import Observation, TrialSummary
+from runner.model.units import format_duration
 from runner.model.workload import Workload
 from runner.views.renderers import terminal
 from runner.views.results.run import run_document
@@ -73,9 +75,9 @@ def test_it_ends_with_what_fails_and_what_passed_there():
     assert "REPLAY old 0" in text
     assert "Unavailable: No index. absent" in text
     assert text.endswith(
-        "lstm fails on old (3 of 3: kernel launch failure) "
-        "and passed on new (3 trials, 30 s; failure rate under 64%) "
-        "1 stack could not be tested in full; see above."
+        "lstm fails on 1 of 3 stacks: kernel launch failure "
+        "old failed 3 of 3 trials. new passed 3 trials: failure rate under 64%. "
+        "1 stack could not be tested in full This does not count against absent."
     )
 
 
@@ -99,9 +101,38 @@ def test_failing_everywhere_points_away_from_the_stacks():
     assert "suspect the code, the driver or the card" in words(cell("a", "x"), cell("b", "x"))
 
 
+def test_stacks_that_fail_differently_do_not_point_at_the_code():
+    text = words(cell("a", "x"), cell("b", "x", error="CUDA out of memory"))
+    assert text.count("lstm fails on 1 of 2 stacks") == 2
+    assert "suspect the code" not in text
+
+
+def test_one_fault_in_several_workloads_and_many_stacks_is_named_once():
+    patterns = {f"s{number}": "xxx" if number < 6 else "..." for number in range(8)}
+    cells = (cell(*each, workload) for each in patterns.items() for workload in ("lstm", "gru"))
+    text = words(*cells)
+    assert "lstm, gru fail on 6 of 8 stacks: kernel launch failure s0 failed 6 of 6 trials." in text
+    assert "2 more stacks failed. s7 passed 3 trials" in text
+
+
+def test_stack_that_passes_one_workload_of_a_fault_has_not_passed():
+    rows = {"a": ("xxx", "xxx"), "b": ("...", "xxx")}
+    text = words(*(cell(s, p, w) for s in rows for p, w in zip(rows[s], "uv", strict=True)))
+    assert "b failed 3 of 3 trials" in text
+    assert "b passed" not in text
+
+
+def test_long_passes_and_late_failures_give_their_times():
+    late = cell("old", "x")
+    late.results = [replace(late.results[0], duration=300)]
+    text = words(late, cell("new", "." * 12))
+    assert f"old failed 1 of 1 trial, after {format_duration(300)}." in text
+    assert f"new passed 12 trials in {format_duration(120)}" in text
+
+
 def test_no_failure_is_not_reproduced_and_says_how_to_try_longer():
     text = words(cell("a", "..."), cell("b", "..."))
-    assert "Not reproduced in 6 trials and 60 s on the GPU" in text
+    assert "Not reproduced: lstm 2 stacks passed 6 trials in 60 s on the GPU" in text
     assert "LONGER 29" in text
     assert "no GPU result" not in text
 

@@ -35,7 +35,7 @@ _INDENT, _COLUMN_GAP, _WIDEST_CELL, _LONGEST_ERROR = 2, 2, 20, 400
 def render(document: Document, console: Console) -> None:
     previous: Block = GAP
     for block in document:
-        if isinstance(block, Section) and block.heading and previous is not GAP:
+        if isinstance(block, Section | Conclusion) and previous is not GAP:
             console.print()
         _print(console, block, 0)
         previous = block
@@ -45,7 +45,7 @@ def _print(console: Console, block: Block, indent: int) -> None:
     match block:
         case Paragraph(text, style, fit):
             _print_text(console, _rich(text, style), indent, fit)
-        case Section(heading, _, fit) if heading:
+        case Section(heading, _, fit):
             _print_text(console, _rich(heading), indent, fit)
         case Conclusion(tone, heading):
             _print_text(console, _rich(heading, f"strong {tone}"), indent, "wrap")
@@ -58,7 +58,7 @@ def _print(console: Console, block: Block, indent: int) -> None:
             command = _rich(f"{purpose}: ").append(printable(line), "cyan")
             _print_text(console, command, indent, "whole")
         case Listing(text):
-            console.file.write(masked(console, printable_in_file(text)))
+            console.file.write(masked(console, printable_in_file(text)).removesuffix("\n") + "\n")
         case Plot(axis, points):
             rows = [
                 BoardRow(f"{axis} {p.value}", p.failures, p.trials, is_untestable=p.is_untestable)

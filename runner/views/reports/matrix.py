@@ -21,8 +21,8 @@ from runner.views.document import (
     TableCell,
 )
 from runner.views.reports.hosts import kind_of, letter_of, place_of
-from runner.views.results.run import cell_failure, cell_name
-from runner.views.results.run_table import legend, table_cell
+from runner.views.results.run import cell_failure
+from runner.views.results.run_table import cell_name, legend, table_cell
 from runner.views.wording import describe, rate_range
 
 

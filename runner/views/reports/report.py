@@ -6,16 +6,17 @@ from dataclasses import replace
 from runner import __version__
 from runner.commands.old_searches import names_of
 from runner.commands.report import Report
+from runner.investigations.comparing import differing_workloads
 from runner.model.answer import Answer, TestedStack
-from runner.model.units import abridged
+from runner.model.units import abridged, count
 from runner.views.document import Block, Code, Conclusion, Document, Listing, Paragraph, Section
 from runner.views.renderers import html, markdown
 from runner.views.reports import junit
-from runner.views.reports.conclusions import conclusions_of_cells
-from runner.views.reports.hosts import device
+from runner.views.reports.hosts import device, place_of
 from runner.views.reports.matrix import matrix_section
 from runner.views.results.bisect import bisect_document
 from runner.views.results.mitigation import mitigation_document
+from runner.views.results.run_conclusions import machine_faults, run_conclusions
 from runner.views.wording import listed
 
 # By kind of stored search: its section's title, and the function that the terminal uses too.
@@ -40,7 +41,7 @@ def report_document(report: Report) -> Document:
     if not any([host.gpu for host in report.hosts] + [each.gpu for each in report.searches]):
         yield Paragraph("All of this ran on the CPU. It is no GPU result.", "strong warning")
     searches = [_search(answer) for answer in report.searches]
-    conclusions = [each for own, _ in searches for each in own] + [*conclusions_of_cells(report)]
+    conclusions = [each for own, _ in searches for each in own] + [*_of_cells(report)]
     yield from sorted(conclusions, key=lambda each: each.tone == "neutral")
     if report.hosts:
         yield matrix_section(report)
@@ -49,16 +50,37 @@ def report_document(report: Report) -> Document:
         yield Section("Dockerfiles", recipes)
 
 
+def _of_cells(report: Report) -> Iterator[Conclusion]:
+    runs = [host.run for host in report.hosts]
+    places = {id(host.run): place_of(report, host) for host in report.hosts}
+    for name in differing_workloads(runs):
+        text = "Its files, data or settings differ, so the hosts' results need not be comparable."
+        heading = [Code(name), " is not the same on every host"]
+        yield Conclusion("warning", heading, [Paragraph(text)])
+    yield from machine_faults(runs, lambda run: places[id(run)])
+    for run in runs:
+        yield from (_moved(each, places[id(run)]) for each in run_conclusions(run))
+    if report.outdated:
+        why = Paragraph("The workload or the stack has changed since.")
+        yield Conclusion("neutral", f"{count(report.outdated, 'earlier cell')} left out", [why])
+
+
 def _search(answer: Answer) -> tuple[list[Conclusion], Section]:
     title, document_of = _SEARCHES[answer.kind]
-    where = Paragraph(f"On {device(answer.gpu)}, at {answer.finished:%Y-%m-%d %H:%M} UTC.")
+    place = f"{device(answer.gpu)}, at {answer.finished:%Y-%m-%d %H:%M} UTC"
     conclusions, evidence = [], []
     for block in document_of(answer.document, answer.gpu):
         if isinstance(block, Conclusion):
-            conclusions.append(replace(block, body=[*block.context, *block.body, where]))
+            conclusions.append(_moved(block, place))
         elif block not in evidence:  # the terminal has the CPU warning both first and last
             evidence.append(block)
     return conclusions, Section([title, listed(names_of(answer))], evidence)
+
+
+def _moved(conclusion: Conclusion, place: str) -> Conclusion:
+    """Adds what the reader needs once the conclusion stands apart from its evidence."""
+    body = [*conclusion.context, *conclusion.body, Paragraph(f"On {place}.", "dim")]
+    return replace(conclusion, body=body)
 
 
 def _recipes(report: Report) -> Iterator[Block]:

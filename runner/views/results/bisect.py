@@ -27,6 +27,7 @@ from runner.views.wording import (
     describe,
     device_heading,
     device_warnings,
+    grouped,
     listed,
     percent_above,
     problem_sections,
@@ -48,7 +49,6 @@ def bisect_document(found: Json, gpu: Gpu | None) -> Document:
         name: Text = Code(search["workload"])
         if sum(workload == search["workload"] for workload, _ in faults) > 1:
             name = [name, " (", Code(search["signature"][:70]), ")"]
-        yield GAP
         if search["verdict"] in ("regression", "fix"):
             yield _change(found, search, next(changes), name)
         else:
@@ -58,7 +58,7 @@ def bisect_document(found: Json, gpu: Gpu | None) -> Document:
     yield GAP
     yield Paragraph(f"{count(found['trials'] - found['reused_trials'], 'new trial')}{reused}.")
     if found["stopped"]:
-        yield Paragraph(f"{found['stopped']} The same command goes on from here.", "warning")
+        yield Paragraph(f"{found['stopped']} The same command resumes from here.", "warning")
     yield from device_warnings(gpu, found["has_idle_passes"])
 
 
@@ -168,9 +168,7 @@ def _what_is_left(found: Json, search: Json) -> str:
 
 def _never_failed(found: Json, searches: Sequence[Json]) -> Iterator[Block]:
     """Workloads of which the same can be said share a conclusion."""
-    groups: dict[tuple[str, str], list[Json]] = {}
-    for search in searches:
-        groups.setdefault((search["verdict"], _what_is_ruled_out(found, search)), []).append(search)
+    groups = grouped(searches, lambda each: (each["verdict"], _what_is_ruled_out(found, each)))
     for (verdict, text), group in groups.items():
         word = "Not reproduced" if verdict == "not-reproduced" else "Inconclusive"
         if seconds := sum(search["seconds_survived"] for search in group):
@@ -178,7 +176,6 @@ def _never_failed(found: Json, searches: Sequence[Json]) -> Iterator[Block]:
         if any(search["fails_otherwise"] for search in group):
             text += " Trials did fail, but none as `match` says."
         names = listed([search["workload"] for search in group])
-        yield GAP
         yield Conclusion("neutral", [f"{word}: ", names], [Paragraph(text)])
 
 

@@ -1,22 +1,11 @@
 """What `bisect --json` prints. It is also stored, and the bisect's document is made from it."""
 
-from typing import Protocol
-
 from runner.investigations.bisect import Bisection, Outcome
-from runner.model.stack import Stack
-from runner.model.workload import Workload
 from runner.search.rates import rate_ruled_out
 from runner.views.json_output import Json, bound_json, gpu_json
+from runner.views.next_commands import Commands
 
 _OF_THE_FIRST_CHANGE = ("before", "after", "component", "workload", "signature")
-
-
-class Commands(Protocol):
-    """Command lines that the user can paste."""
-
-    def log(self, trial_id: str) -> str: ...
-
-    def mitigate(self, stack: Stack, workload: Workload) -> str: ...
 
 
 def bisect_json(result: Bisection, commands: Commands) -> Json:

@@ -35,7 +35,9 @@ from runner.views.wording import (
 )
 
 _HOW = {workaround.name: workaround.how for workaround in WORKAROUNDS}
-_DRIED_UP = "It stopped failing by itself. Lower --rarest; if it was only slow, raise --timeout."
+_STOPPED_FAILING = (
+    "It stopped failing by itself. Lower --rarest; if it was only slow, raise --timeout."
+)
 _STATUSES = {
     "cured": Styled("cured", "strong good"),
     "unconfirmed": Styled("no failure, but not confirmed", "good"),
@@ -99,7 +101,6 @@ def mitigation_document(found: Json, gpu: Gpu | None) -> Document:
         yield from _trials(found, stack)
     conclusion, (_, has_own_seed) = _conclusion(found, stack), bound_in(found)
     own_seed = [Paragraph(OWN_SEED)] if has_own_seed else []
-    yield GAP
     yield replace(conclusion, body=[*conclusion.body, *own_seed])
     yield from device_warnings(gpu, found["has_idle_passes"])
 
@@ -153,5 +154,5 @@ def _conclusion(found: Json, stack: str) -> Conclusion:
         advice = Paragraph(f"In {stack}, {bound}. Lower --rarest, or let the trials run longer.")
         heading = ["Not reproduced, so there is nothing to cure: ", name]
         return Conclusion("neutral", heading, [advice])
-    why = Paragraph(found["stopped"] or _DRIED_UP)
+    why = Paragraph(found["stopped"] or _STOPPED_FAILING)
     return Conclusion("warning", ["The workarounds are inconclusive: ", name], [why], context)

@@ -3,22 +3,25 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from runner.investigations.cells import Cell
 from runner.investigations.oldest import CodeWall, Revival
 from runner.model.stack import Stack
-from runner.model.units import abridged
-from runner.views.document import GAP, Conclusion, Document, Paragraph
+from runner.model.units import abridged, count, format_duration
+from runner.views.document import Code, Conclusion, Document, Paragraph, Text
 from runner.views.json_output import Json
-from runner.views.results.run import Commands, evidence, run_details
+from runner.views.next_commands import RunCommands
+from runner.views.results.run import run_details
+from runner.views.results.run_table import bound_of
 from runner.views.wording import describe, device_heading, device_warnings
 
-_EVIDENCE = {
+_ON_THE_CPU = {
     "passes": "It passes there on the CPU.",
     "reaches the GPU": "On the CPU it runs there until it asks for the GPU.",
     "unchecked": "That is where the search starts. It could not be checked on the CPU.",
 }
 
 
-def oldest_document(found: Revival, commands: Commands) -> Document:
+def oldest_document(found: Revival, commands: RunCommands) -> Document:
     run, conclusion = found.run, _conclusion(found)
     notes = []
     if found.ruled_out:
@@ -27,7 +30,6 @@ def oldest_document(found: Revival, commands: Commands) -> Document:
     if found.untested and found.verdict != "inconclusive":
         notes.append(f"Not tested: {_releases(found.untested)}.")
     yield from run_details(run, commands) if run.cells else device_heading(run.gpu)
-    yield GAP
     yield replace(conclusion, body=[*conclusion.body, *map(Paragraph, notes)])
     yield from device_warnings(run.gpu)
 
@@ -37,14 +39,19 @@ def _conclusion(found: Revival) -> Conclusion:
     if found.oldest:
         cells = [cell for cell in run.cells if cell.stack is found.oldest and cell.trials]
         stack = describe(cells[0].measured or found.oldest)
-        body = [Paragraph(f"{cell.workload.name}: {evidence(cell)}") for cell in cells]
+        body = [Paragraph(_evidence(cell)) for cell in cells]
         body.append(Paragraph(f"Its id is {found.oldest.id}."))
         return Conclusion("good", f"The oldest that runs it on {place}: {stack}", body)
     if found.verdict == "none":
         body = [Paragraph(line) for line in _limits(found)]
         return Conclusion("bad", f"No release that was tried runs it on {place}.", body)
-    why = "It was interrupted" if run.interrupted else "See above for what to mend first"
+    why = "It was interrupted" if run.interrupted else "See above for what to fix first"
     return Conclusion("warning", f"There is no answer yet. {why}.")
+
+
+def _evidence(cell: Cell) -> Text:
+    figures = f"{count(cell.trials, 'trial')}, {format_duration(cell.seconds_survived)}"
+    return [Code(cell.workload.name), f": {figures}; failure rate under {bound_of(cell)}"]
 
 
 def _releases(stacks: Sequence[Stack]) -> str:
@@ -59,7 +66,7 @@ def _limits(found: Revival) -> Iterator[str]:
     elif found.run.gpu:
         yield "None of those that were tried passes `smoke` on this GPU. Run the `check` command."
     if limit and limit.last and found.first_for_gpu:
-        yield "Mend that error and run this again, or use an older GPU."
+        yield "Fix that error and run this again, or use an older GPU."
 
 
 def _code_limit(limit: CodeWall) -> Iterator[str]:
@@ -70,7 +77,7 @@ def _code_limit(limit: CodeWall) -> Iterator[str]:
         release = f"{limit.last.framework} {limit.last.version}"
         is_checked = limit.evidence != "unchecked"
         what = "The last that the code accepts" if is_checked else "The code may still accept"
-        yield f"{what}: {release}. {_EVIDENCE[limit.evidence]}"
+        yield f"{what}: {release}. {_ON_THE_CPU[limit.evidence]}"
     else:
         yield "The code accepts none, not even the oldest. So suspect it, or its other packages."
     yield f"It stops in {refused.framework} {refused.version} with {example.failure.line[:300]}"

@@ -1,7 +1,6 @@
 """Predictions, which are always marked as such."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from runner.diagnosis.compatibility import suits
 from runner.diagnosis.stack_prediction import Forecast
@@ -9,7 +8,7 @@ from runner.model.gpu import Card
 from runner.model.prediction import Verdict
 from runner.views.document import GAP, Document, Paragraph, Section, Styled, Table, Text
 from runner.views.json_output import Json, stack_json
-from runner.views.wording import describe
+from runner.views.wording import describe, grouped
 
 _NOT_A_RUN = "These are predictions, for Linux builds. Nothing was run on a GPU."
 _HEADINGS: dict[Verdict, Styled] = {
@@ -18,7 +17,6 @@ _HEADINGS: dict[Verdict, Styled] = {
     "unknown": Styled("Unknown", "dim"),
     "runs": Styled("Should run", "good"),
 }
-K = TypeVar("K", bound=Hashable)
 
 
 def prediction_json(forecast: Forecast) -> Json:
@@ -54,21 +52,12 @@ def alternative_of(forecast: Forecast) -> str | None:
     return f"--{build.framework} {build.version} --cuda {build.cuda}{cudnn}{caveat}"
 
 
-def _grouped(
-    forecasts: Iterable[Forecast], key: Callable[[Forecast], K]
-) -> dict[K, list[Forecast]]:
-    groups: dict[K, list[Forecast]] = {}
-    for forecast in forecasts:
-        groups.setdefault(key(forecast), []).append(forecast)
-    return groups
-
-
 def predictions_document(forecasts: Sequence[Forecast]) -> Document:
-    for card, on_card in _grouped(forecasts, lambda f: f.card).items():
+    for card, on_card in grouped(forecasts, lambda f: f.card).items():
         yield Paragraph(f"On the {card}", "strong")
-        by_verdict = _grouped(on_card, lambda f: f.prediction.verdict)
+        by_verdict = grouped(on_card, lambda f: f.prediction.verdict)
         for verdict, heading in _HEADINGS.items():
-            for explanation, group in _grouped(by_verdict.get(verdict, ()), _explanation).items():
+            for explanation, group in grouped(by_verdict.get(verdict, ()), _explanation).items():
                 stacks = Section("\n".join(map(_line, group)), [Paragraph(explanation)], "whole")
                 yield Section(heading, [stacks])
         yield GAP
@@ -98,11 +87,11 @@ def _explanation(forecast: Forecast) -> str:
 def predictions_table(forecasts: Sequence[Forecast]) -> Table:
     """Stack by card. Cards on which every stack fares alike share a column."""
     columns: dict[tuple[Verdict, ...], list[Card]] = {}
-    for card, on_card in _grouped(forecasts, lambda f: f.card).items():
+    for card, on_card in grouped(forecasts, lambda f: f.card).items():
         columns.setdefault(tuple(f.prediction.verdict for f in on_card), []).append(card)
     rows: list[list[Text]] = [
         [label, *(styled_verdict(column[row]) for column in columns)]
-        for row, label in enumerate(_grouped(forecasts, lambda f: f.stack.label))
+        for row, label in enumerate(grouped(forecasts, lambda f: f.stack.label))
     ]
     headings = ("\n".join(map(_short_name, cards)) for cards in columns.values())
     return Table(["stack", *headings], rows)

@@ -7,11 +7,11 @@ from runner.investigations.comparing import odd_cards
 from runner.investigations.expectations import expected, news
 from runner.search import rates
 from runner.views.json_output import Json, bound_json, gpu_json, stack_json
+from runner.views.next_commands import RunCommands
 from runner.views.results.predictions import prediction_json
-from runner.views.results.run import Commands
 
 
-def run_json(runs: Sequence[Run], commands: Commands) -> Json:
+def run_json(runs: Sequence[Run], commands: RunCommands) -> Json:
     forecasts = (f for run in runs for f in (*run.forecasts.values(), *run.forecasts_elsewhere))
     return {
         "engine": runs[0].engine,
@@ -30,7 +30,7 @@ def run_json(runs: Sequence[Run], commands: Commands) -> Json:
     }
 
 
-def _cell_json(cell: Cell, run: Run, commands: Commands | None) -> Json:
+def _cell_json(cell: Cell, run: Run, commands: RunCommands | None) -> Json:
     forecast, example = run.forecasts.get(cell.stack.id), cell.example
     failure = example.failure if example else None
     # A stack that never loaded has no measured versions; `requested` has those asked for.

@@ -8,10 +8,6 @@ from runner.views.document import GAP, Block, Code, Command, Paragraph, Section,
 from runner.views.results.predictions import alternative_of, predictions_table
 
 
-def failed_as_predicted(cell: Cell) -> bool:
-    return cell.code == "as-predicted"
-
-
 def for_other_cards(run: Run, check_command: str) -> Iterator[Block]:
     if run.forecasts_elsewhere:
         body: list[Block] = [GAP, predictions_table(run.forecasts_elsewhere)]
@@ -38,7 +34,7 @@ def _what_follows(forecast: Forecast, cells: Sequence[Cell], probe: Cell | None)
         yield f"The nearest that should run: {alternative}."
     if probe and probe.timed_out:
         yield "To wait for it, give --probe off and a long --timeout."
-    elif any(map(failed_as_predicted, cells)):
+    elif any(cell.code == "as-predicted" for cell in cells):
         yield "A workload that failed as predicted got one trial; --probe off runs them all."
 
 

@@ -6,9 +6,9 @@ from runner.investigations.cells import Cell, Run
 from runner.model.units import format_duration
 from runner.model.versions import agree
 from runner.search.rates import rate_ruled_out
-from runner.views.document import GAP, Block, Paragraph, Style, Styled, Table, TableCell
+from runner.views.document import GAP, Block, Code, Paragraph, Style, Styled, Table, TableCell, Text
 from runner.views.results.predictions import styled_verdict
-from runner.views.wording import describe, percent_above
+from runner.views.wording import describe, grouped, percent_above
 
 _STYLES: dict[str, Style] = {
     "pass": "good",
@@ -19,10 +19,8 @@ _STYLES: dict[str, Style] = {
 
 
 def run_table(run: Run) -> Iterator[Block]:
-    by_stack: dict[str, list[Cell]] = {}
-    for cell in run.cells:
-        if cell.stack not in run.left_out:
-            by_stack.setdefault(cell.stack.id, []).append(cell)
+    shown = (cell for cell in run.cells if cell.stack not in run.left_out)
+    by_stack = grouped(shown, lambda cell: cell.stack.id)
     names = [cell.workload.name for cell in next(iter(by_stack.values()))]
     rows = [
         [_label(cells), *_predicted(cells, run), *(table_cell(cell, run) for cell in cells)]
@@ -35,10 +33,10 @@ def run_table(run: Run) -> Iterator[Block]:
         yield legend(f"{run.device.upper()} time")
 
 
-def legend(time: str = "time") -> Paragraph:
+def legend(time: str = "run time") -> Paragraph:
     return Paragraph(
-        f"n/m: failures of trials. Under a pass: the {time} survived, and the chance of failure "
-        "that a trial can still have (95% confidence).",
+        f"n/m means that n of m trials failed. A passing cell shows its total {time}, and the "
+        "highest failure rate that its trials cannot rule out (95% confidence).",
         "dim",
     )
 
@@ -63,6 +61,10 @@ def _predicted(cells: Sequence[Cell], run: Run) -> list[TableCell]:
         return [TableCell(verdict, Styled("and stalled", verdict.style))]
     disagrees = any(map(run.disagrees, cells))
     return [TableCell(verdict, Styled("disagrees", "strong warning") if disagrees else "")]
+
+
+def cell_name(cell: Cell) -> Text:
+    return [Code(cell.workload.name), " on ", Code(cell.stack.label)]
 
 
 def cell_words(cell: Cell, run: Run) -> tuple[str, str]:
