@@ -109,7 +109,7 @@ def test_markup_stays_text_in_markdown(results):
     inline = [child for token in tokens for child in token.children or ()]
     assert {token.type for token in inline} == {"text", "code_inline"}
     assert {NAME, f"ValueError: {MARKUP}"} <= {token.content for token in inline}
-    assert sum(token.type == "th_open" for token in tokens) == 5
+    assert sum(token.type == "th_open" for token in tokens) == 4  # the stack and 3 workloads
 
 
 def test_junit_is_red_for_news_only(results):

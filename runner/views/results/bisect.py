@@ -102,7 +102,7 @@ def _boundary(found: Json, search: Json, change: Json) -> Iterator[Text]:
     places = {side: values.index(change[side]["value"]) for side in ("before", "after")}
     for side, place in places.items():
         tally = f"{search['failures'][place]} of {search['trials'][place]} failed"
-        yield f"{side:6}  {describe(facts_in(change[side]))}: {tally}"
+        yield f"{side.capitalize() + ':':8}{describe(facts_in(change[side]))}: {tally}"
     if between := values[places["before"] + 1 : places["after"]]:
         yield f"It may also lie in {', '.join(between)}, which could not be tested."
     if end := change["second_fault"]:
