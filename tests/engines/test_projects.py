@@ -145,7 +145,7 @@ def test_long_run_shows_its_time_to_failure_and_replays_in_the_project(project, 
     project.write("train.py", "import time\nopen('conf')\ntime.sleep(1)\nraise ValueError")
     flags = ["--env", torch_env, *ONCE, "--survive", "20m", "--", "python", "train.py"]
     text = project("run", *flags).stdout
-    assert "(1 of 1: Python error, after " in text
+    assert "failed 1 of 1 trial, after " in text
     (replay,) = [line for line in text.splitlines() if "replay:" in line]
     (cell,) = project.cells(*shlex.split(replay)[5:])
     assert (cell["signature"], cell["seconds_to_failure"][0] >= 1) == ("ValueError", True)

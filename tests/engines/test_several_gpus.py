@@ -35,7 +35,8 @@ def test_one_bad_card_among_equal_ones_shows(project, three):
     assert "--gpu 1 " in run["cells"][1]["replay"]
     (odd,) = run["odd_cards"]
     assert (odd["gpu"]["index"], odd["failures"], odd["other_trials"]) == (1, 3, 6)
-    assert (project.folder / "r.md").read_text().startswith("### One card fails more")
+    first_line = (project.folder / "r.md").read_text().splitlines()[0]
+    assert first_line == "### TITAN RTX, driver 440.59 (B) fails more than its equals"
     assert "GPU 1 fails more than its equals" in project("run", *flags).stdout
 
 
