@@ -34,10 +34,10 @@ def measure(
     stack: Stack,
     lock: Lock | None,
     env: dict[str, str],
-    on_line: OnLine = _unheard,
+    on_wait: OnLine = _unheard,
 ) -> Measured:
     """With the workload's own variables, since those can change which libraries load."""
-    seen, answer = _probe(session, ("gpu", stack.framework or "any"), env, on_line)
+    seen, answer = _probe(session, ("gpu", stack.framework or "any"), env, on_wait)
     if not seen.loaded:
         return Measured(StackFacts(id=stack.id, python=truncate(answer["python"], 2)), None)
     if problem := mismatch(stack, lock, seen.loaded[0]):
@@ -75,10 +75,10 @@ def installed_packages(session: Session) -> tuple[str, dict[str, str]]:
 
 
 def _probe(
-    session: Session, question: tuple[str, ...], env: dict[str, str], on_line: OnLine = _unheard
+    session: Session, question: tuple[str, ...], env: dict[str, str], on_wait: OnLine = _unheard
 ) -> tuple[Observation, dict[str, Any]]:
     argv = ("python", "-m", f"{GUEST_PACKAGE}.probe", *question)
-    seen = session.run(TrialSpec(argv=argv, deadline=_DEADLINE, env=env), on_line)
+    seen = session.run(TrialSpec(argv=argv, deadline=_DEADLINE, env=env), _unheard, on_wait)
     for line in seen.log.splitlines():
         if line.startswith(MARK):
             return seen, json.loads(line.removeprefix(MARK))

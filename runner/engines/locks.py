@@ -12,7 +12,6 @@ from runner.model.gpu import Gpu
 
 # Not TMPDIR, which differs between the users and the jobs that share a GPU.
 _EVERYONES = Path("/tmp")
-WAITING = "Waiting for GPU"
 _POLL, _POLLS_A_REPORT = 0.02, 25
 
 
@@ -65,12 +64,12 @@ def _open(path: Path) -> int:
 
 
 @contextmanager
-def turn_on(gpu: Gpu | None, on_line: OnLine) -> Iterator[None]:
+def turn_on(gpu: Gpu | None, on_wait: OnLine) -> Iterator[None]:
     """Holds the GPU against every other cudamatrix on this machine."""
 
     def hold(kind: str, gpu: Gpu) -> AbstractContextManager[None]:
-        waiting = f"{WAITING} {gpu.index}, which another cudamatrix holds"
-        return locked(_EVERYONES / f"cudamatrix-{gpu.uuid}.{kind}", lambda: on_line(waiting))
+        waiting = f"Waiting for GPU {gpu.index}, which another cudamatrix holds"
+        return locked(_EVERYONES / f"cudamatrix-{gpu.uuid}.{kind}", lambda: on_wait(waiting))
 
     with ExitStack() as held:
         if gpu:

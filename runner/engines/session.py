@@ -111,9 +111,10 @@ class Session:
         while data := self._ask(request | {"offset": archive.tell()}):
             archive.write(base64.b64decode(data))
 
-    def run(self, spec: TrialSpec, on_line: OnLine) -> Observation:
+    def run(self, spec: TrialSpec, on_line: OnLine, on_wait: OnLine | None = None) -> Observation:
+        """`on_wait` hears that another command holds the GPU. By default `on_line` does."""
         request = {"op": "run", "spec": spec.model_dump(mode="json")}
-        with turn_on(self._gpu, on_line):
+        with turn_on(self._gpu, on_wait or on_line):
             reply = self._ask(request | {"gpu": self._gpu and self._gpu.uuid}, on_line)
         if reply is None:
             raise ForkDiscarded

@@ -22,7 +22,6 @@ from runner.diagnosis.outcome import judge
 from runner.diagnosis.signature import signature_of
 from runner.diagnosis.stack_prediction import Forecast, forecast
 from runner.engines.inherited import inherited_digest
-from runner.engines.locks import WAITING
 from runner.engines.session import Session
 from runner.execution.mounts import writable_digests
 from runner.execution.sessions import SessionCache
@@ -90,10 +89,6 @@ class Worker:
     def close(self) -> None:
         self._sessions.close()
 
-    def _waiting(self, line: str) -> None:
-        if line.startswith(WAITING):
-            self._progress.begin(line)
-
     def _persist(self, work: Callable[[], T]) -> T:
         return despite_faults(work, self.built.engine, self._progress)
 
@@ -110,8 +105,9 @@ class Worker:
     def measure(self, workload: Workload) -> Measured:
         key, built = digest([workload.env, workload.sandbox.root]), self.built
         if key not in self._measured:
+            on_wait = self._progress.begin
             question = partial(
-                measure, stack=built.stack, lock=built.lock, env=workload.env, on_line=self._waiting
+                measure, stack=built.stack, lock=built.lock, env=workload.env, on_wait=on_wait
             )
             self._measured[key] = self._ask(workload, question)
         return self._measured[key]

@@ -36,6 +36,7 @@ def read(tmp_path, monkeypatch):
     [
         ("numpy >= 1.16 , <1.17   # why", "numpy<1.17,>=1.16"),
         ("numpy>=1.16.*", "numpy>=1.16"),
+        ("numpy>=1.16.4+mkl", "numpy>=1.16.4"),
         ("six==1.12.0 \\\n  --hash=sha256:00 \\\n  --hash=sha256:11", "six==1.12.0"),
         ("gym[atari]; python_version<'3.8'", 'gym[atari]; python_version < "3.8"'),
         ("six @ file:///tmp/build/80754af9/six_1605205327372/work", "six"),

@@ -164,7 +164,7 @@ def _append(requirements: list[ProjectRequirement], line: ProjectRequirement) ->
 
 
 def _holds_secret(url: str) -> bool:
-    plain = re.sub(r"(?<=ssh://)[\r.${}-]+(:\$\{\w+\})?@", "", url)  # ssh's user is none
+    plain = re.sub(r"(?<=ssh://)[\w.${}-]+(:\$\{\w+\})?@", "", url)  # ssh's user is none
     plain = "https://" * plain.startswith(("${", "git+${")) + plain
     return without_secrets(plain) != plain
 
@@ -179,7 +179,7 @@ def _is_for_linux(line: ProjectRequirement) -> bool:
 
 def parse(text: str, origin: str) -> Requirement:
     # pip used to take `>=1.16.*`, and a local version after any operator.
-    clean = re.sub(r"((?:[<>]=?|~=)\s*[\d.]+?)(\.\*|\+[\r.]+)", r"\1", text.strip())
+    clean = re.sub(r"((?:[<>]=?|~=)\s*[\d.]+?)(\.\*|\+[\w.]+)", r"\1", text.strip())
     if requirement := plain_requirement(clean):
         return requirement
     raise BadInput(
