@@ -12,8 +12,8 @@ from runner.execution.scheduler import PROBE_SECONDS, Policy
 from runner.investigations.cells import Run
 from runner.investigations.expectations import check_names, news
 from runner.model.stack import Stack
-from runner.views.documents import run_document
-from runner.views.run_story import show_runs
+from runner.views.results.run import run_document
+from runner.views.results.run_json import run_json
 
 
 def run(call: Call) -> int:
@@ -35,22 +35,22 @@ def run(call: Call) -> int:
     else:
         runs = run_matrix(request, call.context)
     keep_runs(runs, commands.replay, call.context)
-    call.show(run_document(runs, commands), lambda out: show_runs(out, runs, commands))
+    call.show(run_json(runs, commands), run_document(runs, commands))
     reporting.after_run(call)
     return _exit_code(runs, arguments.strict)
 
 
 def _oldest(call: Call) -> int:
     from runner.cli.searching import axis_maker, ladder_of
-    from runner.views.revival import revival_document, show_revival
+    from runner.views.results.oldest import oldest_document, oldest_json
 
     maker = axis_maker(call.selection, call.context)
     request = _request(call, ladder_of(call.arguments, call.selection, maker))
     call.announce_device()
     found, commands = run_oldest(request, call.context), AfterRun(call.arguments)
-    document = run_document([found.run], commands) | {"oldest": revival_document(found)}
+    document = run_json([found.run], commands) | {"oldest": oldest_json(found)}
     keep_runs([found.run], commands.replay, call.context)
-    call.show(document, lambda out: show_revival(out, found, commands))
+    call.show(document, oldest_document(found, commands))
     reporting.after_run(call)
     if found.run.interrupted or found.verdict == "inconclusive":
         return INTERRUPTED if found.run.interrupted else HOST_LACKS

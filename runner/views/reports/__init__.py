@@ -1,0 +1,1 @@
+"""Stored results as one document, and as JUnit XML."""
