@@ -34,6 +34,16 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def check(session: nox.Session) -> None:
+    """The quick part of `make test`: lint, types, and the tests that need no engine or network."""
+    lint(session)
+    types(session)
+    tool(
+        session, "pytest", "--numprocesses=auto", "--maxprocesses=4", "tests/unit", *session.posargs
+    )
+
+
+@nox.session
 def gpu(session: nox.Session) -> None:
     """The workloads and real faults on this machine's GPU, by every way that it has."""
     tool(session, "pytest", "-m", "gpu", *session.posargs)

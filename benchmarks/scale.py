@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.build_speed import new_site, plain_build
 from benchmarks.measuring import Done, Target, conclude, cudamatrix
-from runner.model.answer import Answer
+from runner.model.stored import StoredResult
 from runner.model.trial import TrialResult
 from runner.stacks.builds import catalogue
 from runner.store.lines import Row, Stored
@@ -50,7 +50,7 @@ def fill_store(folder: Path, stacks: int, trials: int) -> None:
     cudamatrix(folder, "run", *HERE, "--trials=2", "--", FAILS)
     with open_store(folder) as store:
         _, *samples, answer = (row.record for row in store.rows())
-        assert isinstance(answer, Answer)
+        assert isinstance(answer, StoredResult)
 
         def copies() -> Iterator[Stored]:
             cells = []

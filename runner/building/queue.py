@@ -14,11 +14,11 @@ from runner.building.threads import Prefetcher
 from runner.context import Context
 from runner.engines.base import Engine, Installed
 from runner.engines.choice import Engines
-from runner.model.answer import TestedStack
 from runner.model.errors import CudamatrixError, PassingFault, StackUnavailable
 from runner.model.events import Event, Progress, Stop
 from runner.model.lock import Lock
 from runner.model.stack import Stack
+from runner.model.stored import TestedStack
 from runner.model.units import count, format_size
 from runner.model.workload import Sandbox
 from runner.recipes.recipe import Recipe

@@ -94,12 +94,12 @@ def _check(call: Call) -> int:
 
     arguments, selection = call.arguments, call.selection
     stacks_for = partial(selection.stacks, arguments.stack)
-    forecasts = check(selection.cards_to_check(), stacks_for, arguments.engine, call.context)
+    predictions = check(selection.cards_to_check(), stacks_for, arguments.engine, call.context)
     if system := other_system():
         text = f"These are the builds for Linux on x86-64. Those for {system} may differ."
         call.progress(Event("warning", text))
-    document = {"predictions": list(map(prediction_json, forecasts))}
-    call.show(document, predictions_document(forecasts))
+    document = {"predictions": list(map(prediction_json, predictions))}
+    call.show(document, predictions_document(predictions))
     return OK
 
 

@@ -24,16 +24,16 @@ class ProjectPackages:
         self._read: dict[tuple[Path, ...], ProjectRequirements] = {}
 
     def given_to(self, entries: Entries) -> Entries:
-        wishes = {}
+        requirements = {}
         for index, entry in enumerate(entries.content.stacks):
             try:
                 files = self.files_of(entry, entries.folder)
             except BadInput as error:
                 raise located(entries.where(("stacks", index, "requirements")), error) from error
             if files:
-                wishes[index] = self.read(files)
-                self._tell(files, wishes[index], entry)
-        return replace(entries, requirements=wishes)
+                requirements[index] = self.read(files)
+                self._tell(files, requirements[index], entry)
+        return replace(entries, requirements=requirements)
 
     def files_of(self, entry: StackEntry | None, folder: Path) -> list[Path]:
         """A stack that names none takes those of the workloads' project."""
@@ -60,28 +60,31 @@ class ProjectPackages:
             self._sources.include(self._read[key].sources)
         return self._read[key]
 
-    def _tell(self, files: Sequence[Path], wishes: ProjectRequirements, entry: StackEntry) -> None:
+    def _tell(
+        self, files: Sequence[Path], requirements: ProjectRequirements, entry: StackEntry
+    ) -> None:
         lines = [f"Packages: from {', '.join(map(shown, files))}."]
         framework = "torch" if entry.torch else "mxnet" if entry.mxnet else None
-        if overridden := [f"{w.text} ({w.origin})" for w in wishes.overridden(framework)]:
+        if overridden := [f"{w.text} ({w.origin})" for w in requirements.overridden(framework)]:
             own = f"{framework or 'framework'}, with the packages that match it,"
             lines.append(f"Each stack's own {own} overrides {abridged(overridden, 4)}.")
         lines += [
-            f"Left out, as {why}: {abridged(what, 100)}." for why, what in wishes.left_out.items()
+            f"Left out, as {why}: {abridged(what, 100)}."
+            for why, what in requirements.left_out.items()
         ]
         lines += [
             f"Left out, since it lies in no `project`: {shown(path)} ({origin})."
-            for path, origin in wishes.local.items()
+            for path, origin in requirements.local.items()
             if not any(map(path.is_relative_to, self._projects))
         ]
         for line in lines:
             self._emit(Event("notice", line))
 
 
-def with_own_packages(workload: Workload, wishes: Sequence[ProjectRequirements]) -> Workload:
+def with_own_packages(workload: Workload, requirements: Sequence[ProjectRequirements]) -> Workload:
     """Those among its project's files are installed in its set-up, so an edit rebuilds nothing."""
     project, installs = workload.project, []
-    for path in dict.fromkeys(path for each in wishes for path in each.local):
+    for path in dict.fromkeys(path for each in requirements for path in each.local):
         if project and path.is_relative_to(project):
             words = ["pip", "install", "--no-deps", *["-e"] * path.is_dir()]
             plain = shlex.join([*words, f"./{path.relative_to(project)}"])

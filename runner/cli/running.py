@@ -10,7 +10,7 @@ from runner.commands.stored_results import keep_runs
 from runner.execution.runs import RunOptions
 from runner.execution.scheduler import PROBE_SECONDS, Policy
 from runner.investigations.cells import Run
-from runner.investigations.expectations import check_names, news
+from runner.investigations.expectations import check_names, how_unexpected
 from runner.model.stack import Stack
 from runner.views.results.run import run_document
 from runner.views.results.run_json import run_json
@@ -41,11 +41,11 @@ def run(call: Call) -> int:
 
 
 def _oldest(call: Call) -> int:
-    from runner.cli.searching import axis_maker, ladder_of
+    from runner.cli.searching import axis_maker, releases_of
     from runner.views.results.oldest import oldest_document, oldest_json
 
     maker = axis_maker(call.selection, call.context)
-    request = _request(call, ladder_of(call.arguments, call.selection, maker))
+    request = _request(call, releases_of(call.arguments, call.selection, maker))
     call.announce_device()
     found, commands = run_oldest(request, call.context), AfterRun(call.arguments)
     document = run_json([found.run], commands) | {"oldest": oldest_json(found)}
@@ -76,5 +76,5 @@ def _exit_code(runs: Sequence[Run], strict: bool) -> int:
         return INTERRUPTED
     if not any(run.has_results for run in runs):
         return HOST_LACKS
-    has_news = any(news(cell, run) for run in runs for cell in run.cells)
-    return NOT_AS_EXPECTED if strict and has_news else OK
+    is_unexpected = any(how_unexpected(cell, run) for run in runs for cell in run.cells)
+    return NOT_AS_EXPECTED if strict and is_unexpected else OK

@@ -66,7 +66,7 @@ def axis_of(arguments: Namespace, selection: Selection, maker: AxisMaker) -> Axi
     return maker.make(base.model_copy(update={wide[0]: None}), VersionRange(wide[0], *ends))
 
 
-def ladder_of(arguments: Namespace, selection: Selection, maker: AxisMaker) -> list[Stack]:
+def releases_of(arguments: Namespace, selection: Selection, maker: AxisMaker) -> list[Stack]:
     """The releases for --oldest: from --torch, or from the one that the project pins."""
     entries, ends = selection.stack_entries(), arguments.torch or ()
     place = next((n for n, entry in enumerate(entries.content.stacks) if entry.torch), None)

@@ -149,7 +149,7 @@ class Selection:
         if lock := next(filter(None, locks), None):
             request = _request_of(lock)
             if request.has_variables:
-                self._wishes()  # only the user's own files can fill them in
+                self._requirements()  # only the user's own files can fill them in
             return self.resolver().resolve(request)
         stacks = self.stacks([wanted] if wanted else None)
         if len(stacks) > 1:
@@ -201,11 +201,11 @@ class Selection:
         return self._file
 
     def starting_release(self) -> str | None:
-        wishes = self._wishes()
-        pin = wishes[0].pin_of("torch") if wishes else None
+        requirements = self._requirements()
+        pin = requirements[0].pin_of("torch") if requirements else None
         return pin or ("1.0" if getattr(self._arguments, "oldest", False) else None)
 
-    def _wishes(self) -> list[ProjectRequirements]:
+    def _requirements(self) -> list[ProjectRequirements]:
         """Of each set of files that a stack may have, also where the stack is named by its id."""
         named = self._arguments.requirements
         entries = self._file if self.has_files_stacks and not named else None
@@ -224,8 +224,11 @@ class Selection:
         if not any(workload.project for workload in workloads):
             return workloads
         ours = (self._arguments.matrix or DEFAULT_MATRIX, self._context.settings.cache)
-        not_copied, wishes = {"not_copied": tuple(path.resolve() for path in ours)}, self._wishes()
-        return [with_own_packages(w, wishes).model_copy(update=not_copied) for w in workloads]
+        not_copied, requirements = (
+            {"not_copied": tuple(path.resolve() for path in ours)},
+            self._requirements(),
+        )
+        return [with_own_packages(w, requirements).model_copy(update=not_copied) for w in workloads]
 
     def files_workloads(self) -> list[str]:
         return [workload.name for workload in read_workloads(self._file)] if self._file else []

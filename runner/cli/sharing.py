@@ -82,15 +82,15 @@ def _listed(call: Call) -> list[Stack]:
 
 def _offer(call: Call, is_chosen: Callable[[str], bool], *, may_be_empty: bool = False) -> "Offer":
     from runner.commands.stored_secrets import learn_stored
-    from runner.sharing.evidence import dossiers
+    from runner.sharing.evidence import evidence_by_stack
     from runner.sharing.send import Offer
 
     arguments = call.arguments
     with read_store(store_path(call.context.project)) as store:
         learn_stored(call.masker, store.answers())
-        found = dossiers(store)
+        found = evidence_by_stack(store)
     offer = Offer(found, is_chosen, _workloads(arguments, call), arguments.allow_cpu, call.masker)
-    ran = sorted({name for dossier in found for name in dossier.names})
+    ran = sorted({name for tested in found for name in tested.names})
     cure = f"Run it first, or give --stack one of: {', '.join(ran)}." if ran else "Run it first."
     if not (offer.latest() or may_be_empty):
         raise BadInput(f"None of those stacks has results here. {cure}")
@@ -125,13 +125,13 @@ def _known(call: Call) -> list[KnownGood]:
 
 def _failed_here(call: Call) -> dict[str, str]:
     from runner.commands.stored_secrets import learn_stored
-    from runner.sharing.evidence import contradictions, dossiers
+    from runner.sharing.evidence import contradictions, evidence_by_stack
 
     if not (path := store_path(call.context.project)).exists():
         return {}
     with read_store(path) as store:
         learn_stored(call.masker, store.answers())
-        return contradictions(dossiers(store))
+        return contradictions(evidence_by_stack(store))
 
 
 def _list(call: Call) -> int:

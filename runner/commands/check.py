@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from runner.context import Context
-from runner.diagnosis.stack_prediction import Forecast, forecast
+from runner.diagnosis.stack_prediction import StackPrediction, predict_for
 from runner.model.errors import CudamatrixError
 from runner.model.gpu import Card
 from runner.model.prediction import Contents, Prediction
@@ -21,7 +21,7 @@ def check(
     stacks_for: Callable[[Card], Sequence[Stack]],
     engine: "EngineChoice",
     context: Context,
-) -> list[Forecast]:
+) -> list[StackPrediction]:
     """The stacks are asked for card by card, since `auto` differs."""
     pairs = [(stack, card) for card in cards for stack in stacks_for(card)]
     unlisted = {stack.id: stack for stack, _ in pairs if _is_worth_opening(stack, context)}
@@ -42,10 +42,10 @@ def _is_worth_opening(stack: Stack, context: Context) -> bool:
 
 def _with_what_was_found(
     stack: Stack, card: Card, found: Contents | CudamatrixError | None
-) -> Forecast:
+) -> StackPrediction:
     if not isinstance(found, CudamatrixError):
-        return forecast(stack, card, found)
-    listed = forecast(stack, card)
+        return predict_for(stack, card, found)
+    listed = predict_for(stack, card)
     if listed.prediction.verdict != "unknown":
         return listed
     return replace(listed, prediction=Prediction("unknown", str(found)))

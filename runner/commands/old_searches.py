@@ -8,19 +8,19 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from runner.model.answer import Answer, SearchedWorkload
 from runner.model.base import shared
 from runner.model.gpu import Gpu
 from runner.model.stack import StackFacts
+from runner.model.stored import SearchedWorkload, StoredResult
 from runner.store.results import ResultStore
 
 
-def stacks_of(search: Answer) -> list[str]:
+def stacks_of(search: StoredResult) -> list[str]:
     document = search.document
     return [stack["id"] for stack in document.get("candidates") or [document["stack"]]]
 
 
-def names_of(search: Answer) -> list[str]:
+def names_of(search: StoredResult) -> list[str]:
     """Of the workloads that it has results for."""
     document = search.document
     return sorted({each["workload"] for each in document.get("searches") or [document]})
@@ -41,7 +41,7 @@ class _Trial(NamedTuple):
     workaround: str | None
 
 
-def completed(answers: Sequence[Answer], store: ResultStore) -> list[Answer]:
+def completed(answers: Sequence[StoredResult], store: ResultStore) -> list[StoredResult]:
     old = {answer.id for answer in answers if answer.kind != "run" and not answer.workloads}
     stored = store.without_logs() if old else ()
     trials = [_Trial(*(shared(getattr(t, name)) for name in _Trial._fields)) for t in stored]
@@ -50,7 +50,7 @@ def completed(answers: Sequence[Answer], store: ResultStore) -> list[Answer]:
     return [answer if answer.kind == "run" else _with_added_keys(answer) for answer in answers]
 
 
-def _completed(search: Answer, trials: Sequence[_Trial]) -> Answer:
+def _completed(search: StoredResult, trials: Sequence[_Trial]) -> StoredResult:
     stacks, names = stacks_of(search), names_of(search)
     before = [
         trial
@@ -73,7 +73,7 @@ def _completed(search: Answer, trials: Sequence[_Trial]) -> Answer:
     return search.model_copy(update=found)
 
 
-def _with_added_keys(search: Answer) -> Answer:
+def _with_added_keys(search: StoredResult) -> StoredResult:
     found = {"has_idle_passes": False, "rate_ruled_out_for_own_seed": None} | search.document
     found = _bisect_keys(found) if search.kind == "bisect" else _mitigation_keys(found)
     return search.model_copy(update={"document": found})

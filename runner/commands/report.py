@@ -11,12 +11,12 @@ from typing import Any
 from runner.commands.old_searches import completed, stacks_of
 from runner.commands.stored_secrets import learn_stored, masked_replay
 from runner.investigations.cells import Cell, Run
-from runner.model.answer import ANY_SEED, Answer, StoredCell, TestedStack
 from runner.model.errors import BadInput
 from runner.model.failure import Failure
 from runner.model.gpu import Gpu
 from runner.model.secrets import Masker
 from runner.model.stack import Stack, StackFacts, StackRequest
+from runner.model.stored import ANY_SEED, StoredCell, StoredResult, TestedStack
 from runner.model.trial import GpuMemory, TrialResult, TrialSummary
 from runner.model.workload import Workload
 from runner.store.lines import Row, Stored
@@ -76,7 +76,7 @@ class Report:
     finished: datetime
     hosts: list[Host] = field(default_factory=list)
     """Those with cells."""
-    searches: list[Answer] = field(default_factory=list)
+    searches: list[StoredResult] = field(default_factory=list)
     """Bisects before mitigations, and the newest first."""
     tested: dict[str, TestedStack] = field(default_factory=dict)
     outdated: int = 0
@@ -136,11 +136,11 @@ def gather(own: Path | None, others: Sequence[Path], masker: Masker, *, only_las
     return report
 
 
-def _copy(path: Path, store: ResultStore) -> list[Answer]:
+def _copy(path: Path, store: ResultStore) -> list[StoredResult]:
     answers = []
 
     def noted(row: Row) -> Row:
-        if isinstance(row.record, Answer):
+        if isinstance(row.record, StoredResult):
             answers.append(row.record)
         return row
 
@@ -148,7 +148,7 @@ def _copy(path: Path, store: ResultStore) -> list[Answer]:
     return answers
 
 
-def _wanted(answers: Sequence[Answer], only_last: bool) -> list[Answer]:
+def _wanted(answers: Sequence[StoredResult], only_last: bool) -> list[StoredResult]:
     """A job that never reached a node is reported only until the next run."""
     last = max(answers, key=lambda answer: answer.finished, default=None)
     return [
@@ -160,17 +160,17 @@ def _wanted(answers: Sequence[Answer], only_last: bool) -> list[Answer]:
     ]
 
 
-def _host_key(answer: Answer) -> tuple[object, ...]:
+def _host_key(answer: StoredResult) -> tuple[object, ...]:
     return answer.host, answer.is_placed, answer.gpu and (answer.gpu.uuid, answer.gpu.driver)
 
 
-def _subject(answer: Answer) -> str:
+def _subject(answer: StoredResult) -> str:
     """The same for a search and its repetition."""
     workloads = sorted((each.kind, each.settings) for each in answer.workloads)
     return repr([answer.kind, _host_key(answer), stacks_of(answer), workloads])
 
 
-def _renamed(search: Answer, names: _Names) -> Answer:
+def _renamed(search: StoredResult, names: _Names) -> StoredResult:
     shown = {each.name: names.of(each.name, each.kind, each.settings) for each in search.workloads}
 
     def renamed(part: dict[str, Any]) -> dict[str, Any]:
@@ -184,7 +184,7 @@ def _renamed(search: Answer, names: _Names) -> Answer:
 
 def _add_cells(
     report: Report,
-    ordered: Sequence[Answer],
+    ordered: Sequence[StoredResult],
     store: ResultStore,
     only_last: bool,
     names: _Names,
@@ -193,7 +193,7 @@ def _add_cells(
     # By host: each workload's last version, and what each stack last held.
     versions: dict[object, str] = {}
     contents: dict[object, StackFacts] = {}
-    latest: dict[object, tuple[Answer, StoredCell]] = {}
+    latest: dict[object, tuple[StoredResult, StoredCell]] = {}
     for answer in ordered:
         for stored in answer.cells:
             where = _host_key(answer)

@@ -9,13 +9,13 @@ from runner.building.queue import BuiltStack
 from runner.building.threads import side_by_side
 from runner.commands.stored_results import Replay, keep_begun
 from runner.context import Context
-from runner.diagnosis.stack_prediction import forecast
+from runner.diagnosis.stack_prediction import predict_for
 from runner.execution.runs import OpenRun, RunOptions, open_run
 from runner.execution.scheduler import Scheduler
 from runner.execution.variant import Variant
 from runner.investigations.cells import Run
 from runner.investigations.matrix import OnBegun, add_cells, fill_cells, new_run, tally
-from runner.investigations.oldest import Revival, find_oldest
+from runner.investigations.oldest import OldestResult, find_oldest
 from runner.model.errors import CudamatrixError
 from runner.model.events import Event
 from runner.model.gpu import Card
@@ -58,7 +58,7 @@ def run_matrix(request: RunRequest, context: Context) -> list[Run]:
     return runs
 
 
-def run_oldest(request: RunRequest, context: Context) -> Revival:
+def run_oldest(request: RunRequest, context: Context) -> OldestResult:
     workloads = [each for each in request.workloads if not each.builtin] or request.workloads
     bundles = list(map(WorkloadBundle, workloads))
     with open_run("oldest", request.stacks, bundles, request.options, context) as opened:
@@ -86,7 +86,9 @@ def _lay_out(run: Run, bundles: Sequence[WorkloadBundle], request: RunRequest) -
         add_cells(run, stack, bundles)
     if run.gpu:
         return run
-    run.forecasts_elsewhere = [forecast(s, c) for c in request.other_cards for s in request.stacks]
+    run.predictions_elsewhere = [
+        predict_for(s, c) for c in request.other_cards for s in request.stacks
+    ]
     if request.cpu_sample:
         sample = [s for s in request.stacks if _is_sampled(s, request.cpu_sample)]
         run.left_out = [s for s in request.stacks if s not in (sample or request.stacks[:2])]

@@ -10,9 +10,9 @@ from runner.context import Context
 from runner.execution.trials import RunInfo
 from runner.investigations.cells import Cell, Run
 from runner.investigations.expectations import expected
-from runner.model.answer import ANY_SEED, Answer, SearchedWorkload, StoredCell
 from runner.model.base import digest
 from runner.model.secrets import masker_for
+from runner.model.stored import ANY_SEED, SearchedWorkload, StoredCell, StoredResult
 from runner.model.workload import Workload
 from runner.store.results import open_store
 
@@ -27,7 +27,9 @@ def keep_runs(runs: Sequence[Run], replay: Replay, context: Context) -> None:
         store.forget_answers(_so_far(runs[0]))
 
 
-def keep_begun(run: Run, cell: Cell, replay: Replay, keep: Callable[[Answer], object]) -> None:
+def keep_begun(
+    run: Run, cell: Cell, replay: Replay, keep: Callable[[StoredResult], object]
+) -> None:
     """So that `report` finds the cell's trials even if this process is killed."""
     begun = replace(cell, reason="Its run has not finished.")
     answer = answer_of(replace(run, cells=[begun]), replay)
@@ -38,7 +40,7 @@ def _so_far(run: Run) -> str:
     return f"{run.id}/"
 
 
-def answer_of(run: Run, replay: Replay) -> Answer:
+def answer_of(run: Run, replay: Replay) -> StoredResult:
     left_out = {stack.id for stack in run.left_out}
     cells = tuple(
         StoredCell(
@@ -85,10 +87,10 @@ def _searched(workload: Workload) -> SearchedWorkload:
     return SearchedWorkload(name=workload.name, kind=workload.kind, settings=settings)
 
 
-def _masked(answer: Answer, workloads: Iterable[Workload]) -> Answer:
+def _masked(answer: StoredResult, workloads: Iterable[Workload]) -> StoredResult:
     """A later `report` no longer knows the secrets that this command was given."""
     return masker_for(*workloads).in_record(answer)
 
 
-def _answer(**fields: Any) -> Answer:
-    return Answer(id=str(uuid.uuid4()), finished=datetime.now(timezone.utc), **fields)
+def _answer(**fields: Any) -> StoredResult:
+    return StoredResult(id=str(uuid.uuid4()), finished=datetime.now(timezone.utc), **fields)

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from runner.diagnosis.signature import signature_of
-from runner.model.answer import Answer
 from runner.model.secrets import Masker
+from runner.model.stored import StoredResult
 
 
-def learn_stored(masker: Masker, answers: Iterable[Answer]) -> None:
+def learn_stored(masker: Masker, answers: Iterable[StoredResult]) -> None:
     """A replay command shows which arguments are secrets, so that a log can be rid of them."""
     for replay in {cell.replay for answer in answers for cell in answer.cells}:
         masker.learn_line(replay)

@@ -45,7 +45,7 @@ def suits(build: Build, card: Card | None) -> bool:
 
 
 def can_start(build: Build, card: Card | None) -> bool:
-    """Whether its kernels load as they are. A library in it may still fail, which is news."""
+    """Whether its kernels load as they are. A library in it may still fail, which a trial shows."""
     if card is None:
         return True
     states = rule_facts.states(Contents.of(build), card)

@@ -12,7 +12,7 @@ _NOT_THE_BUILDS_FAULT = {"extension-without-kernels", "error-804"}
 
 
 @dataclass(frozen=True)
-class Forecast:
+class StackPrediction:
     stack: Stack
     card: Card
     contents: Contents
@@ -36,9 +36,11 @@ class Forecast:
         return nearest_that_runs(self.contents, self.card)
 
 
-def forecast(stack: Stack, card: Card, installed: Contents | None = None) -> Forecast:
+def predict_for(stack: Stack, card: Card, installed: Contents | None = None) -> StackPrediction:
     contents = installed or Contents.listed_for(stack)
     if contents.framework:
-        return Forecast(stack, card, contents, predict(contents, card), installed is not None)
+        return StackPrediction(
+            stack, card, contents, predict(contents, card), installed is not None
+        )
     why = "It holds neither torch nor MXNet." if installed else "It has not been looked into."
-    return Forecast(stack, card, contents, Prediction("unknown", stack.problem or why))
+    return StackPrediction(stack, card, contents, Prediction("unknown", stack.problem or why))

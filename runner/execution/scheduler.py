@@ -102,10 +102,10 @@ class Scheduler:
                 info.facts = worker.measure(workload).facts
                 if not is_written_for(workload, framework := info.facts.framework):
                     raise StackUnavailable(f"{workload.name} is not written for {framework}.")
-                info.forecast = worker.forecast(workload)
+                info.predicted = worker.predict_for(workload)
                 info.probe = self._probe(variant, info)
-                if info.forecast and info.probe and info.probe.observation.timed_out:
-                    reason = info.forecast.prediction.reason
+                if info.predicted and info.probe and info.probe.observation.timed_out:
+                    reason = info.predicted.prediction.reason
                     raise StackUnavailable(f"It stalls in its probe. {reason}")
                 info.key = worker.key(variant)
         return info
@@ -212,9 +212,9 @@ class Scheduler:
     def _probe(self, variant: Variant, info: VariantInfo) -> TrialResult | None:
         """One trial of known length, since a stall cannot be told from a workload that is long."""
         stack, seconds, own = variant.stack, self._policy.probe_seconds, variant.workload
-        if not (info.forecast and seconds):
+        if not (info.predicted and seconds):
             return None
-        prediction = info.forecast.prediction
+        prediction = info.predicted.prediction
         is_suspect = prediction.verdict == "fails" or prediction.compiles_ptx
         if is_suspect and stack.id not in self._probes:
             self._probes[stack.id] = None

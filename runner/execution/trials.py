@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from runner.diagnosis.stack_prediction import Forecast
+from runner.diagnosis.stack_prediction import StackPrediction
 from runner.execution.variant import Variant
 from runner.model.errors import CudamatrixError, HostProblem
 from runner.model.gpu import Device, Gpu
@@ -40,7 +40,7 @@ class VariantInfo:
     """The user's variables that its trials get."""
     facts: StackFacts | None = None
     """As measured in the stack."""
-    forecast: Forecast | None = None
+    predicted: StackPrediction | None = None
     probe: TrialResult | None = None
     """The one short trial that comes first where a failure or a stall is predicted."""
     key: str | None = None

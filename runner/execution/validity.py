@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from runner.diagnosis.causes import cause_of_line
-from runner.diagnosis.wants import Want, want_of
+from runner.diagnosis.missing_resources import MissingResource, missing_resource
 from runner.execution.variant import Variant
 from runner.model.errors import CudamatrixError, WorkloadLacks
 from runner.model.failure import Failure
@@ -64,17 +64,17 @@ def what_it_lacked(
     """Also of a pass, which may have come only from a file that was not there."""
     workload, bundle = variant.workload, variant.bundle
     if seen.wrote_read_only:
-        return WorkloadLacks(_cure(Want("writing", seen.wrote_read_only), bundle))
+        return WorkloadLacks(_cure(MissingResource("writing", seen.wrote_read_only), bundle))
     if failure is None:
-        return _lacks(Want("file", seen.wanted[0]), bundle, "") if seen.wanted else None
+        return _lacks(MissingResource("file", seen.wanted[0]), bundle, "") if seen.wanted else None
     has_deadline = workload.timeout or workload.survive or workload.builtin
     if failure.cause == "timeout" and not has_deadline and seen.hung is False:
         return WorkloadLacks(
             f"It was still working after {format_duration(seen.duration)}, the default deadline. "
             "If running for a time is a pass, set `survive` (--survive 20m); else `timeout`."
         )
-    want = None if workload.builtin else _want(seen, failure, bundle)
-    return _lacks(want, bundle, f" It ended with: {failure.line[:300]}") if want else None
+    lacking = None if workload.builtin else _missing_resource(seen, failure, bundle)
+    return _lacks(lacking, bundle, f" It ended with: {failure.line[:300]}") if lacking else None
 
 
 def _why_it_never_started(
@@ -88,51 +88,57 @@ def _why_it_never_started(
     return None
 
 
-def _want(seen: Observation, failure: Failure, bundle: WorkloadBundle) -> Want | None:
-    want, missing = want_of(failure, seen.log), _MISSING_MODULE.search(failure.line)
-    if want and want.kind == "variable":
-        return want if want.name in os.environ else None
-    if want and (want.kind != "file" or (want.name and not seen.wanted)):
-        return want
+def _missing_resource(
+    seen: Observation, failure: Failure, bundle: WorkloadBundle
+) -> MissingResource | None:
+    lacking, missing = missing_resource(failure, seen.log), _MISSING_MODULE.search(failure.line)
+    if lacking and lacking.kind == "variable":
+        return lacking if lacking.name in os.environ else None
+    if lacking and (lacking.kind != "file" or (lacking.name and not seen.wanted)):
+        return lacking
     if seen.wanted and not cause_of_line(failure.line):
         named = (name for name in seen.wanted if Path(name).stem in failure.line)
-        return Want("file", next(named, seen.wanted[0]))
+        return MissingResource("file", next(named, seen.wanted[0]))
     if bundle.not_sent and _NO_DATA.search(failure.line):
-        return Want("file", bundle.not_sent[0])
+        return MissingResource("file", bundle.not_sent[0])
     path = bundle.sent.unsent_module(missing[1]) if missing else None
-    return Want("file", os.path.relpath(path, bundle.workload.folder)) if path else want
+    return (
+        MissingResource("file", os.path.relpath(path, bundle.workload.folder)) if path else lacking
+    )
 
 
-def _lacks(want: Want, bundle: WorkloadBundle, ending: str) -> WorkloadLacks:
-    return WorkloadLacks(_cure(want, bundle) + ending, is_everywhere=want.kind in _IN_EVERY_STACK)
+def _lacks(lacking: MissingResource, bundle: WorkloadBundle, ending: str) -> WorkloadLacks:
+    return WorkloadLacks(
+        _cure(lacking, bundle) + ending, is_everywhere=lacking.kind in _IN_EVERY_STACK
+    )
 
 
-def _cure(want: Want, bundle: WorkloadBundle) -> str:
-    if want.kind in _CURES:
-        return _CURES[want.kind]
-    if want.kind == "network":
+def _cure(lacking: MissingResource, bundle: WorkloadBundle) -> str:
+    if lacking.kind in _CURES:
+        return _CURES[lacking.kind]
+    if lacking.kind == "network":
         cure = "Download it in `setup` (--setup), which has your proxy and certificates"
         if bundle.workload.sandbox.network:
             return f"It could not reach the network. {cure}."
         return f"It needs the network. {cure}, or add `network: true` (--network)."
-    if want.kind == "system":
-        return f"It needs {want.name}. Add the Debian package with it to `system` (--system)."
-    if want.kind == "writing":
+    if lacking.kind == "system":
+        return f"It needs {lacking.name}. Add the Debian package with it to `system` (--system)."
+    if lacking.kind == "writing":
         return (
-            f"It may not write {want.name}. Add its folder to `mounts` with :rw at the end "
+            f"It may not write {lacking.name}. Add its folder to `mounts` with :rw at the end "
             "(--mount FOLDER:rw), or have it write in its working folder."
         )
-    if want.kind == "variable":
+    if lacking.kind == "variable":
         return (
-            f"It needs your variable {want.name}, and a container gets none of yours. Set it in "
-            f"the workload's `env`, or in the command: `{want.name}=... python train.py`."
+            f"It needs your variable {lacking.name}, and a container gets none of yours. Set it in "
+            f"the workload's `env`, or in the command: `{lacking.name}=... python train.py`."
         )
-    if want.kind == "fixture":
+    if lacking.kind == "fixture":
         return (
-            f"Its tests need the fixture {want.name}. Set `project` (--project .) to send the file "
-            "that has it, or add its plugin to `pip` (--pip)."
+            f"Its tests need the fixture {lacking.name}. Set `project` (--project .) to send "
+            "the file that has it, or add its plugin to `pip` (--pip)."
         )
-    return _cure_for_file(want.name, bundle)
+    return _cure_for_file(lacking.name, bundle)
 
 
 def _cure_for_file(name: str, bundle: WorkloadBundle) -> str:

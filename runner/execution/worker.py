@@ -15,12 +15,12 @@ from runner.building.queue import BuiltStack
 from runner.building.retries import PAUSES, despite_faults, pause
 from runner.building.threads import Prefetcher
 from runner.context import Context
-from runner.diagnosis.disturbances import Disturbance, disturbance_of, was_killed_for_memory
+from runner.diagnosis.host_faults import HostFault, host_fault_of, was_killed_for_memory
 from runner.diagnosis.inference import with_inferred_cause
 from runner.diagnosis.measurement import differs, mismatch
 from runner.diagnosis.outcome import judge
 from runner.diagnosis.signature import signature_of
-from runner.diagnosis.stack_prediction import Forecast, forecast
+from runner.diagnosis.stack_prediction import StackPrediction, predict_for
 from runner.engines.inherited import inherited_digest
 from runner.engines.session import Session
 from runner.execution.mounts import writable_digests
@@ -28,7 +28,6 @@ from runner.execution.sessions import SessionCache
 from runner.execution.setups import SetUps
 from runner.execution.validity import other_card, why_it_does_not_count
 from runner.execution.variant import Variant, trial_key
-from runner.model.answer import TestedStack
 from runner.model.base import digest
 from runner.model.errors import CudamatrixError, StackMismatch, StackUnavailable
 from runner.model.events import OnLine, Progress
@@ -36,6 +35,7 @@ from runner.model.failure import Failure
 from runner.model.gpu import Device, Gpu
 from runner.model.secrets import Masker, masker_for
 from runner.model.stack import Loaded
+from runner.model.stored import TestedStack
 from runner.model.trial import Observation, TrialResult
 from runner.model.workload import Workload
 from runner.workloads.bundle import WorkloadBundle
@@ -75,7 +75,7 @@ class Worker:
         self._measured: dict[str, Measured] = {}
         self._keys: dict[str, str] = {}
         self._conditions: dict[str, str] = {}
-        self._forecast: Forecast | None = None
+        self._predicted: StackPrediction | None = None
         self._doubted: dict[tuple[str, str], int] = {}
         """By workload and reason: the seed with which that was last seen."""
         self._confirmed: set[tuple[str, str]] = set()
@@ -112,17 +112,17 @@ class Worker:
             self._measured[key] = self._ask(workload, question)
         return self._measured[key]
 
-    def forecast(self, workload: Workload) -> Forecast | None:
+    def predict_for(self, workload: Workload) -> StackPrediction | None:
         """For this GPU. What the catalogue does not know is read from the stack's files."""
         stack = self.built.stack
-        if self._gpu and self._forecast is None:
+        if self._gpu and self._predicted is None:
             installed = None
             if not stack.is_fully_listed:
                 # A prediction is an aid, so failing to make one never stops a trial.
                 with suppress(StackUnavailable):
                     installed = self._ask(workload, partial(read_contents, stack=stack))
-            self._forecast = forecast(stack, self._gpu.card, installed)
-        return self._forecast
+            self._predicted = predict_for(stack, self._gpu.card, installed)
+        return self._predicted
 
     def key(self, variant: Variant) -> str:
         if variant.id not in self._keys:
@@ -149,20 +149,20 @@ class Worker:
     ) -> TrialResult:
         """Raises, after storing the trial, if it was no fair test of this stack."""
         for seconds in PAUSES:
-            result, disturbance = self._attempt(variant, seed, on_line)
-            if disturbance is None or disturbance.kind == "lasting":
+            result, fault = self._attempt(variant, seed, on_line)
+            if fault is None or fault.kind == "lasting":
                 return result
             on_repeat(result)
-            pause(disturbance.reason, seconds, self._progress)
-            if disturbance.kind == "crowded":
+            pause(fault.reason, seconds, self._progress)
+            if fault.kind == "crowded":
                 self._prefetcher.drain()
-            if disturbance.kind != "doubtful":
+            if fault.kind != "doubtful":
                 self.close()  # a container can lose its GPU for good
         return self._attempt(variant, seed, on_line)[0]
 
     def _attempt(
         self, variant: Variant, seed: int, on_line: OnLine
-    ) -> tuple[TrialResult, Disturbance | None]:
+    ) -> tuple[TrialResult, HostFault | None]:
         workload, bundle, stack = variant.workload, variant.bundle, self.built.stack
         measured, key, started = self.measure(workload), self.key(variant), monotonic()
         spec = variant.spec(measured.facts.framework, on_gpu=self._gpu is not None)
@@ -173,16 +173,16 @@ class Worker:
         )
         outcome, failure = judge(seen, workload, self._device, measured.facts.framework)
         loaded = next((x for x in seen.loaded if x.framework == measured.facts.framework), None)
-        disturbance = self._disturbance(bundle, seed, seen, failure, started)
+        fault = self._host_fault(bundle, seed, seen, failure, started)
         problem: CudamatrixError | None
         if problem := other_card(seen, self._gpu):
-            disturbance = None
-        elif disturbance:
-            outcome, failure = "error", disturbance.failure
+            fault = None
+        elif fault:
+            outcome, failure = "error", fault.failure
         else:
             problem = why_it_does_not_count(seen, outcome, failure, variant)
             problem = problem or self._unfair(measured, loaded, seen, failure)
-        if failure and not disturbance and (predicted := self.forecast(workload)):
+        if failure and not fault and (predicted := self.predict_for(workload)):
             failure = with_inferred_cause(failure, seen, predicted.prediction)
         is_plain = workload.builtin and not (workload.env or workload.survive)
         result = TrialResult(
@@ -206,28 +206,28 @@ class Worker:
             workload_digest=bundle.digest,
             builtin=shlex.join([str(workload.builtin), *workload.args]) if is_plain else None,
             workaround=variant.workaround,
-            disturbance=disturbance.reason if disturbance else None,
+            disturbance=fault.reason if fault else None,
         )
         self._sink.add(result)
         if problem:
             problem.args = (mask(str(problem)),)
             raise problem
-        return result, disturbance
+        return result, fault
 
-    def _disturbance(
+    def _host_fault(
         self,
         bundle: WorkloadBundle,
         seed: int,
         seen: Observation,
         failure: Failure | None,
         since: float,
-    ) -> Disturbance | None:
+    ) -> HostFault | None:
         is_starved = failure and (
             failure.cause == "timeout" or was_killed_for_memory(seen, failure)
         )
         if failure and is_starved and self._prefetcher.was_busy_since(since):
-            return Disturbance("crowded", _CROWDED, failure)
-        found = disturbance_of(seen, failure, on_gpu=self._gpu is not None)
+            return HostFault("crowded", _CROWDED, failure)
+        found = host_fault_of(seen, failure, on_gpu=self._gpu is not None)
         if found is None or found.kind != "doubtful":
             return found
         key = bundle.digest, found.reason

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from runner.diagnosis.inference import is_unpredicted
-from runner.diagnosis.stack_prediction import Forecast
-from runner.model.answer import Status
+from runner.diagnosis.stack_prediction import StackPrediction
 from runner.model.errors import CudamatrixError, HostProblem, WorkloadLacks
 from runner.model.gpu import Device, Gpu
 from runner.model.stack import Stack, StackFacts
+from runner.model.stored import Status
 from runner.model.trial import Outcome, TrialSummary, distinct_draws
 from runner.model.workload import Workload
 
@@ -133,11 +133,11 @@ class Run:
     """Not run, to keep a first try without a GPU small."""
     interrupted: bool = False
     workload_digests: dict[str, str] = field(default_factory=dict)
-    forecasts: dict[str, Forecast] = field(default_factory=dict)
+    predictions: dict[str, StackPrediction] = field(default_factory=dict)
     """By stack id, for this run's GPU."""
     probes: dict[str, Cell] = field(default_factory=dict)
     """By stack id: the one short trial that comes first where a failure or a stall is predicted."""
-    forecasts_elsewhere: list[Forecast] = field(default_factory=list)
+    predictions_elsewhere: list[StackPrediction] = field(default_factory=list)
     """With no GPU: for the cards that the matrix names."""
 
     def pending(self, stack: Stack) -> list[Cell]:
@@ -169,14 +169,14 @@ class Run:
 
     def disagrees(self, cell: Cell) -> bool:
         """Whether the cell's trials went otherwise than was predicted for its stack."""
-        forecast = self.forecasts.get(cell.stack.id)
-        if forecast is None:
+        predicted = self.predictions.get(cell.stack.id)
+        if predicted is None:
             return False
-        if forecast.prediction.verdict == "fails":
+        if predicted.prediction.verdict == "fails":
             return self.is_evidence(cell)
         failures = [trial.failure for trial, _ in cell.distinct_failures() if trial.failure]
-        return forecast.prediction.verdict != "unknown" and any(
-            is_unpredicted(failure, forecast.prediction) for failure in failures
+        return predicted.prediction.verdict != "unknown" and any(
+            is_unpredicted(failure, predicted.prediction) for failure in failures
         )
 
     def is_evidence(self, cell: Cell) -> bool:

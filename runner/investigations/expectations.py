@@ -20,7 +20,7 @@ def expected(cell: Cell) -> str:
     return by_workload.get(cell.workload.name) or by_workload.get("", "pass")
 
 
-def news(cell: Cell, run: Run) -> str | None:
+def how_unexpected(cell: Cell, run: Run) -> str | None:
     """How it differs from what is expected, if it does."""
     wanted = expected(cell)
     failures = [trial.failure for trial, _ in cell.distinct_failures() if trial.failure]

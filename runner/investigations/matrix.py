@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from runner.diagnosis.stack_prediction import forecast
+from runner.diagnosis.stack_prediction import predict_for
 from runner.execution.trials import TrialNotCounted, Trials, VariantInfo
 from runner.execution.variant import Variant
 from runner.investigations.cells import Cell, Run
@@ -26,7 +26,7 @@ def add_cells(run: Run, stack: Stack, bundles: Sequence[WorkloadBundle]) -> list
     cells = [Cell(stack, bundle.workload) for bundle in bundles]
     run.cells += cells
     if run.gpu:
-        run.forecasts[stack.id] = forecast(stack, run.gpu.card)
+        run.predictions[stack.id] = predict_for(stack, run.gpu.card)
     for cell in cells if stack.framework else ():
         _skip_if_foreign(cell, stack.framework)
     return cells
@@ -63,8 +63,8 @@ def _note_info(run: Run, cell: Cell, info: VariantInfo) -> None:
     cell.engine, cell.measured = info.engine, info.facts
     if info.facts:
         _skip_if_foreign(cell, info.facts.framework)
-    if info.forecast:
-        run.forecasts[stack.id] = info.forecast
+    if info.predicted:
+        run.predictions[stack.id] = info.predicted
     if info.probe:
         workload = cell.workload.model_copy(update={"name": info.probe.workload, "trials": 1})
         run.probes[stack.id] = probe = Cell(stack, workload.model_copy(update={"survive": None}))
@@ -112,7 +112,7 @@ def _has_failed_as_predicted(run: Run, cell: Cell) -> bool:
     if not (probe and probe.status == "fail" and cell.failures):
         return False
     failure = cell.results[0].failure
-    return failure is not None and failure.cause == run.forecasts[cell.stack.id].prediction.cause
+    return failure is not None and failure.cause == run.predictions[cell.stack.id].prediction.cause
 
 
 def tally(cells: Sequence[Cell], run: Run) -> str:

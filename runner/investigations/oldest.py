@@ -9,7 +9,7 @@ from typing import Literal
 from runner.diagnosis.causes import cause_of_line
 from runner.diagnosis.compatibility import can_start
 from runner.diagnosis.faults import name_faults
-from runner.diagnosis.stack_prediction import Forecast, forecast
+from runner.diagnosis.stack_prediction import StackPrediction, predict_for
 from runner.execution.trials import Trials
 from runner.investigations.cells import Cell, Run
 from runner.investigations.matrix import OnBegun, add_cells, fill_cells, new_run, tally
@@ -28,7 +28,7 @@ _WANTS_A_GPU = re.compile(
 
 
 @dataclass
-class CodeWall:
+class CodeLimit:
     last: Stack | None
     """The last release that the code accepts; None if it accepts none that was tried."""
     evidence: Literal["passes", "reaches the GPU", "unchecked"]
@@ -38,16 +38,16 @@ class CodeWall:
 
 
 @dataclass
-class Revival:
+class OldestResult:
     run: Run
-    ladder: Sequence[Stack]
+    releases: Sequence[Stack]
     """One build of each release, oldest first."""
-    ruled_out: list[Forecast] = field(default_factory=list)
+    ruled_out: list[StackPrediction] = field(default_factory=list)
     """Not run, since this GPU or driver cannot load them."""
     oldest: Stack | None = None
     first_for_gpu: Stack | None = None
     """The oldest that passed `smoke`, of those that the workloads failed in."""
-    code_wall: CodeWall | None = None
+    code_limit: CodeLimit | None = None
     is_finished: bool = False
 
     @property
@@ -62,7 +62,7 @@ class Revival:
         """Older than the answer, yet neither ruled out nor run to a result."""
         known = {each.stack.id for each in self.ruled_out}
         known |= {cell.stack.id for cell in (*self.run.cells, *self.run.stalled) if cell.trials}
-        older = self.ladder[: self.ladder.index(self.oldest)] if self.oldest else self.ladder
+        older = self.releases[: self.releases.index(self.oldest)] if self.oldest else self.releases
         return [stack for stack in older if stack.id not in known]
 
 
@@ -72,12 +72,12 @@ def find_oldest(
     trials: Trials,
     emit: Emit,
     on_begun: OnBegun = lambda run, cell: None,
-) -> Revival:
+) -> OldestResult:
     """`releases` are given oldest first. After Ctrl-C the result holds what is known."""
-    found, gpu = Revival(new_run(trials, bundles), releases), trials.run.gpu
+    found, gpu = OldestResult(new_run(trials, bundles), releases), trials.run.gpu
     if gpu:
-        forecasts = (forecast(stack, gpu.card) for stack in releases)
-        found.ruled_out = [each for each in forecasts if _cannot_run(each, gpu)]
+        predictions = (predict_for(stack, gpu.card) for stack in releases)
+        found.ruled_out = [each for each in predictions if _cannot_run(each, gpu)]
 
     def run_workloads(stack: Stack) -> list[Cell]:
         cells = add_cells(found.run, stack, bundles)
@@ -101,27 +101,31 @@ def find_oldest(
         if found.verdict == "none" and gpu and (refusal := _oldest_refusal(found)):
             emit(Event("notice", "None runs it. Now on the CPU, for the last that it takes."))
             bundle = next(each for each in bundles if each.workload is refusal.workload)
-            found.code_wall = _code_wall(found, refusal, partial(run_once, bundle=bundle, gpu=None))
+            found.code_limit = _code_limit(
+                found, refusal, partial(run_once, bundle=bundle, gpu=None)
+            )
     except KeyboardInterrupt:
         found.run.interrupt()
     found.run.cells.sort(key=lambda cell: releases.index(cell.stack))
     return found
 
 
-def _cannot_run(expected: Forecast, gpu: Gpu) -> bool:
+def _cannot_run(expected: StackPrediction, gpu: Gpu) -> bool:
     build = expected.stack.build
     lacks_kernels = build is not None and bool(build.sass) and not can_start(build, gpu.card)
     return lacks_kernels or expected.prediction.verdict == "fails"
 
 
 def _search(
-    found: Revival, run_workloads: Callable[[Stack], list[Cell]], run_smoke: Callable[[Stack], Cell]
+    found: OldestResult,
+    run_workloads: Callable[[Stack], list[Cell]],
+    run_smoke: Callable[[Stack], Cell],
 ) -> None:
     ruled_out = {each.stack.id for each in found.ruled_out}
-    places = [n for n, stack in enumerate(found.ladder) if stack.id not in ruled_out]
+    places = [n for n, stack in enumerate(found.releases) if stack.id not in ruled_out]
     failures: dict[int, Failure | None] = {}
     while (place := next_to_try(places, _named(failures))) is not None:
-        stack = found.ladder[place]
+        stack = found.releases[place]
         cells = [cell for cell in run_workloads(stack) if not cell.is_foreign]
         if any(_would_stop_any(cell, found.run) for cell in cells):
             return
@@ -155,37 +159,41 @@ def _would_stop_any(cell: Cell, run: Run) -> bool:
     return bool(cell.code == "lacks" or lacks_package or is_idle or never_started or needs_gpu)
 
 
-def _note_if_gpu_works(found: Revival, stack: Stack, run_smoke: Callable[[Stack], Cell]) -> None:
+def _note_if_gpu_works(
+    found: OldestResult, stack: Stack, run_smoke: Callable[[Stack], Cell]
+) -> None:
     first = found.first_for_gpu
-    is_lower = first is None or found.ladder.index(stack) < found.ladder.index(first)
+    is_lower = first is None or found.releases.index(stack) < found.releases.index(first)
     if found.run.gpu and is_lower and stack.id not in {p.stack.id for p in found.run.stalled}:
         found.first_for_gpu = stack if run_smoke(stack).status == "pass" else first
 
 
-def _oldest_refusal(found: Revival) -> Cell | None:
+def _oldest_refusal(found: OldestResult) -> Cell | None:
     refusals = filter(_is_refusal, found.run.cells)
-    return min(refusals, key=lambda cell: found.ladder.index(cell.stack), default=None)
+    return min(refusals, key=lambda cell: found.releases.index(cell.stack), default=None)
 
 
-def _code_wall(found: Revival, refusal: Cell, run_on_cpu: Callable[[Stack], Cell]) -> CodeWall:
+def _code_limit(
+    found: OldestResult, refusal: Cell, run_on_cpu: Callable[[Stack], Cell]
+) -> CodeLimit:
     """Older releases cannot use this GPU, so it is sought on the CPU."""
-    left = list(found.ladder[: found.ladder.index(refusal.stack)])
+    left = list(found.releases[: found.releases.index(refusal.stack)])
     if left and not _is_refusal(run_on_cpu(refusal.stack)):
-        return CodeWall(left[0], "unchecked", refusal)  # the error only comes with a GPU
-    wall, pinned = CodeWall(None, "unchecked", refusal), left[:1]
+        return CodeLimit(left[0], "unchecked", refusal)  # the error only comes with a GPU
+    limit, pinned = CodeLimit(None, "unchecked", refusal), left[:1]
     while left:
         middle = len(left) // 2
         cell = run_on_cpu(left[middle])
         if _is_refusal(cell):
-            wall.refusal, left = cell, left[:middle]
+            limit.refusal, left = cell, left[:middle]
         elif cell.status == "pass" or _asked_for_the_gpu(cell):
-            wall.last, left = cell.stack, left[middle + 1 :]
-            wall.evidence = "passes" if cell.status == "pass" else "reaches the GPU"
+            limit.last, left = cell.stack, left[middle + 1 :]
+            limit.evidence = "passes" if cell.status == "pass" else "reaches the GPU"
         else:
             del left[middle]
-    if wall.last is None and pinned and wall.refusal.stack != pinned[0]:
-        wall.last = pinned[0]
-    return wall
+    if limit.last is None and pinned and limit.refusal.stack != pinned[0]:
+        limit.last = pinned[0]
+    return limit
 
 
 def _asked_for_the_gpu(cell: Cell) -> bool:

@@ -8,12 +8,12 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from runner.diagnosis.causes import cause_of_line
-from runner.model.answer import TestedStack
 from runner.model.base import digest, shared
 from runner.model.failure import Failure
 from runner.model.gpu import Gpu
 from runner.model.known_good import Evidence, GpuModel, KnownGood, Passes, SharedStack
 from runner.model.stack import StackFacts
+from runner.model.stored import TestedStack
 from runner.model.trial import COUNTED, TrialResult, distinct_draws
 from runner.model.units import count
 from runner.search.rates import rate_ruled_out
@@ -22,7 +22,7 @@ from runner.store.results import ResultStore
 _MAY_BE_THE_WORKLOADS = ("python_error", "timeout", "out_of_memory", "device_assert", "shm")
 
 
-class Witness(NamedTuple):
+class TrialEvidence(NamedTuple):
     """As much of a trial as is evidence. A store may hold very many."""
 
     stack: StackFacts
@@ -42,31 +42,31 @@ class Witness(NamedTuple):
     random_states: tuple[str, ...]
 
     @classmethod
-    def of(cls, trial: TrialResult) -> "Witness":
+    def of(cls, trial: TrialResult) -> "TrialEvidence":
         fields: dict[str, Any] = vars(trial.observation) | vars(trial)
         return cls(*(shared(fields[name]) for name in cls._fields))
 
 
 @dataclass
-class Dossier:
+class StackEvidence:
     """One build of a stack, and its trials without a workaround."""
 
     stack: TestedStack
-    trials: list[Witness] = field(default_factory=list)
+    trials: list[TrialEvidence] = field(default_factory=list)
 
     @property
     def names(self) -> set[str]:
         """An image may have run under several ids: as built, and as named by `image`."""
         return {trial.stack.id for trial in self.trials}
 
-    def current(self, workloads: Collection[str] | None) -> list[Witness]:
+    def current(self, workloads: Collection[str] | None) -> list[TrialEvidence]:
         """Each seed once, of the last version of each of the user's own workloads.
 
         An earlier version may have had a mistake, but a fault of the GPU is never set aside.
         """
         last = {trial.workload_kind: trial.workload_digest for trial in self.trials}
         conditions = {(_place(t), t.workload_kind): t.conditions for t in self.trials}
-        kept: dict[object, Witness] = {}
+        kept: dict[object, TrialEvidence] = {}
         for trial in self.trials:
             is_current = bool(trial.builtin) or trial.workload_digest == last[trial.workload_kind]
             # A pass under other variables says nothing of the present ones.
@@ -92,25 +92,25 @@ def _is_of_the_gpu(failure: Failure | None) -> bool:
     return failure.cause != "unknown" or cause_of_line(failure.line) is not None
 
 
-def dossiers(store: ResultStore) -> list[Dossier]:
+def evidence_by_stack(store: ResultStore) -> list[StackEvidence]:
     """One for each build that has run. The one that ran last comes last."""
-    by_image = {stack.image: Dossier(stack) for stack in store.tested_stacks()}
+    by_image = {stack.image: StackEvidence(stack) for stack in store.tested_stacks()}
     for trial in store.without_logs():
         if trial.image in by_image and trial.outcome in COUNTED and not trial.workaround:
-            by_image[trial.image].trials.append(Witness.of(trial))
-    found = (dossier for dossier in by_image.values() if dossier.trials)
-    return sorted(found, key=lambda dossier: dossier.trials[-1].finished)
+            by_image[trial.image].trials.append(TrialEvidence.of(trial))
+    found = (tested for tested in by_image.values() if tested.trials)
+    return sorted(found, key=lambda tested: tested.trials[-1].finished)
 
 
-def pooled(alike: Sequence[Dossier]) -> Dossier:
+def pooled(alike: Sequence[StackEvidence]) -> StackEvidence:
     """Builds with the same content stand or fall as one, whatever names they ran under."""
-    trials = sorted((t for dossier in alike for t in dossier.trials), key=lambda t: t.finished)
-    return Dossier(next((d.stack for d in alike if d.stack.lock), alike[0].stack), trials)
+    trials = sorted((t for tested in alike for t in tested.trials), key=lambda t: t.finished)
+    return StackEvidence(next((d.stack for d in alike if d.stack.lock), alike[0].stack), trials)
 
 
-def contradictions(found: Sequence[Dossier]) -> dict[str, str]:
+def contradictions(found: Sequence[StackEvidence]) -> dict[str, str]:
     """By content: why an image is not good here, whatever its record says."""
-    contents = {dossier.stack.content for dossier in found}
+    contents = {tested.stack.content for tested in found}
     pools = {c: pooled([d for d in found if d.stack.content == c]) for c in contents if c}
     return {content: why for content, pool in pools.items() if (why := pool.why_not_good())}
 
@@ -119,11 +119,13 @@ class NotKnownGood(Exception):
     """Its text says why, and the cure."""
 
 
-def vouch(dossier: Dossier, content: str, workloads: Collection[str] | None) -> KnownGood:
-    if reason := dossier.why_not_good(workloads):
+def known_good_record(
+    tested: StackEvidence, content: str, workloads: Collection[str] | None
+) -> KnownGood:
+    if reason := tested.why_not_good(workloads):
         raise NotKnownGood(reason)
-    trials = dossier.current(workloads)
-    places: dict[object, list[Witness]] = defaultdict(list)
+    trials = tested.current(workloads)
+    places: dict[object, list[TrialEvidence]] = defaultdict(list)
     for trial in trials:
         if trial.used_gpu or not trial.gpu:
             places[_place(trial)].append(trial)
@@ -134,20 +136,20 @@ def vouch(dossier: Dossier, content: str, workloads: Collection[str] | None) -> 
             else "It has no trials of those workloads"
         )
         raise NotKnownGood(f"{why}. Run it again.")
-    firsts = {_place(trial): trial.id for trial in reversed(dossier.trials)}
+    firsts = {_place(trial): trial.id for trial in reversed(tested.trials)}
     return KnownGood(
-        stack=SharedStack(**trials[-1].stack.model_dump() | {"id": dossier.stack.id}),
+        stack=SharedStack(**trials[-1].stack.model_dump() | {"id": tested.stack.id}),
         content=content,
         evidence=tuple(_evidence(firsts[place], own) for place, own in places.items()),
-        lock=dossier.stack.lock,
+        lock=tested.stack.lock,
     )
 
 
-def _place(trial: Witness) -> object:
+def _place(trial: TrialEvidence) -> object:
     return (trial.gpu.uuid, trial.gpu.driver) if trial.gpu else trial.host
 
 
-def _evidence(first_trial: str, trials: Sequence[Witness]) -> Evidence:
+def _evidence(first_trial: str, trials: Sequence[TrialEvidence]) -> Evidence:
     gpu, kinds = trials[0].gpu, defaultdict(list)
     for trial in trials:
         kinds[trial.workload_kind, trial.builtin].append(trial)
@@ -160,7 +162,7 @@ def _evidence(first_trial: str, trials: Sequence[Witness]) -> Evidence:
     )
 
 
-def _passes(trials: Sequence[Witness]) -> Passes:
+def _passes(trials: Sequence[TrialEvidence]) -> Passes:
     seconds = [trial.duration for trial in trials]
     draws = distinct_draws([trial.random_states for trial in trials])
     return Passes(

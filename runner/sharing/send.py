@@ -9,13 +9,13 @@ from pathlib import Path
 
 from runner.context import Context
 from runner.engines.docker.exchange import Exchange, Image
-from runner.model.answer import TestedStack
 from runner.model.errors import BadInput, CudamatrixError
 from runner.model.events import Event, Progress
 from runner.model.known_good import EVIDENCE_LABEL, KnownGood
 from runner.model.lock import LOCK_VERSION, Lock
 from runner.model.secrets import MASK, Masker, has_login
-from runner.sharing.evidence import Dossier, NotKnownGood, pooled, vouch
+from runner.model.stored import TestedStack
+from runner.sharing.evidence import NotKnownGood, StackEvidence, known_good_record, pooled
 from runner.store import records
 from runner.store.bundles import write_bundle
 from runner.store.exports import check_export, write_export
@@ -34,7 +34,7 @@ _CPU_ONLY = (
 
 @dataclass(frozen=True)
 class Offer:
-    dossiers: Sequence[Dossier]
+    evidence: Sequence[StackEvidence]
     is_chosen: Callable[[str], bool]
     """Of a stack's id."""
     workloads: Collection[str] | None
@@ -42,9 +42,9 @@ class Offer:
     allow_cpu: bool
     masker: Masker
 
-    def latest(self, has: Callable[[TestedStack], object] = bool) -> dict[str, Dossier]:
+    def latest(self, has: Callable[[TestedStack], object] = bool) -> dict[str, StackEvidence]:
         """For each chosen stack, the last of its builds that ran and `has` something."""
-        fitting = (dossier for dossier in self.dossiers if has(dossier.stack))
+        fitting = (tested for tested in self.evidence if has(tested.stack))
         return {d.stack.id: d for d in fitting if any(map(self.is_chosen, d.names))}
 
 
@@ -58,7 +58,7 @@ class Sharing:
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class _Outgoing:
     record: KnownGood
     image: Image
     """With the record in its label."""
@@ -73,30 +73,30 @@ class _Parcel:
 def push(offer: Offer, repository: str, context: Context) -> Sharing:
     sharing, progress = Sharing(), Progress(context.emit)
     exchange = Exchange(progress)
-    for parcel in _parcels(offer, exchange, sharing, context):
-        progress.subject = parcel.record.stack.id
+    for outgoing in _all_outgoing(offer, exchange, sharing, context):
+        progress.subject = outgoing.record.stack.id
         try:
-            with _tagged([parcel], repository, exchange):
-                digest = exchange.push(repository, parcel.tag)
+            with _tagged([outgoing], repository, exchange):
+                digest = exchange.push(repository, outgoing.tag)
         except CudamatrixError as error:
             sharing.problem = error  # the same would befall the rest
             break
-        place = {"repository": repository, "tag": parcel.tag, "digest": digest}
-        sharing.shared.append(_recorded(parcel, place, context))
+        place = {"repository": repository, "tag": outgoing.tag, "digest": digest}
+        sharing.shared.append(_recorded(outgoing, place, context))
     return sharing
 
 
 def save(offer: Offer, path: Path, context: Context) -> Sharing:
     sharing, exchange = Sharing(), Exchange(Progress(context.emit))
-    if parcels := _parcels(offer, exchange, sharing, context):
+    if all_outgoing := _all_outgoing(offer, exchange, sharing, context):
         inside = [
             p.record.without_places().model_copy(update={"image_id": p.image.id, "tag": p.tag})
-            for p in parcels
+            for p in all_outgoing
         ]
-        with _tagged(parcels, FILE_REPOSITORY, exchange) as names:
+        with _tagged(all_outgoing, FILE_REPOSITORY, exchange) as names:
             sha256 = write_bundle(path, exchange.save(names), inside)
         place = {"file": path.name, "file_sha256": sha256}
-        sharing.shared = [_recorded(parcel, place, context) for parcel in parcels]
+        sharing.shared = [_recorded(outgoing, place, context) for outgoing in all_outgoing]
     return sharing
 
 
@@ -107,9 +107,9 @@ def export(offer: Offer, known: Sequence[KnownGood], folder: Path) -> Sharing:
     for name in offer.latest().keys() - locked.keys() - found.keys():
         sharing.refused[name] = _NO_LOCK
     for name, last in locked.items():
-        dossier = pooled([d for d in offer.dossiers if d.stack.lock == last.stack.lock])
+        tested = pooled([d for d in offer.evidence if d.stack.lock == last.stack.lock])
         try:
-            record = vouch(dossier, last.stack.image.rpartition(":")[2], offer.workloads)
+            record = known_good_record(tested, last.stack.image.rpartition(":")[2], offer.workloads)
         except NotKnownGood as reason:
             sharing.refused[name] = str(reason)
             continue
@@ -159,7 +159,9 @@ def _masked(record: KnownGood, masker: Masker) -> KnownGood:
     return record.model_copy(update={"evidence": tuple(map(masker.in_record, record.evidence))})
 
 
-def _parcels(offer: Offer, exchange: Exchange, sharing: Sharing, context: Context) -> list[_Parcel]:
+def _all_outgoing(
+    offer: Offer, exchange: Exchange, sharing: Sharing, context: Context
+) -> list[_Outgoing]:
     in_docker = offer.latest(lambda stack: stack.engine == "docker")
     for name in offer.latest().keys() - in_docker.keys():
         sharing.refused[name] = (
@@ -172,27 +174,29 @@ def _parcels(offer: Offer, exchange: Exchange, sharing: Sharing, context: Contex
             by_content[image.content] = image
         else:
             sharing.refused[name] = "The image that ran has been removed. Run it again."
-    parcels = []
+    all_outgoing = []
     for image in by_content.values():
         alike = (
             d
-            for d in offer.dossiers
+            for d in offer.evidence
             if image.id == d.stack.image or image.content == d.stack.content
         )
-        dossier = pooled(list(alike))
+        tested = pooled(list(alike))
         try:
-            parcels.append(_parcel(dossier, image, offer, exchange, context))
+            all_outgoing.append(_outgoing(tested, image, offer, exchange, context))
         except NotKnownGood as reason:
-            sharing.refused[dossier.stack.id] = str(reason)
-    return parcels
+            sharing.refused[tested.stack.id] = str(reason)
+    return all_outgoing
 
 
-def _parcel(
-    dossier: Dossier, image: Image, offer: Offer, exchange: Exchange, context: Context
-) -> _Parcel:
-    record = _with_all_evidence(vouch(dossier, image.content, offer.workloads), image, context)
+def _outgoing(
+    tested: StackEvidence, image: Image, offer: Offer, exchange: Exchange, context: Context
+) -> _Outgoing:
+    record = _with_all_evidence(
+        known_good_record(tested, image.content, offer.workloads), image, context
+    )
     record = _masked(record, offer.masker)
-    for twin in (d for d in offer.dossiers if d.stack.engine == "local"):
+    for twin in (d for d in offer.evidence if d.stack.engine == "local"):
         if (
             record.lock
             and twin.stack.lock == record.lock
@@ -201,13 +205,13 @@ def _parcel(
             raise NotKnownGood(f"{why} That was in the local engine, with the same packages.")
     _check(record, image, offer, exchange, context)
     records.check_place(record, records.path_of(record, context.project))
-    if earlier := dict.fromkeys(trial.workload for trial in dossier.trials if trial.failure):
+    if earlier := dict.fromkeys(trial.workload for trial in tested.trials if trial.failure):
         text = f"Not counted: failures of {', '.join(earlier)}, which is edited or not chosen."
         context.emit(Event("warning", text, record.stack.id))
     label = json.dumps(record.without_places().document())
     if (labelled := exchange.labelled(image, {EVIDENCE_LABEL: label})) is None:
         raise NotKnownGood("Adding the evidence would change the image. Build it without ONBUILD.")
-    return _Parcel(record, labelled)
+    return _Outgoing(record, labelled)
 
 
 def _with_all_evidence(record: KnownGood, image: Image, context: Context) -> KnownGood:
@@ -254,13 +258,15 @@ def _check(
 
 
 @contextmanager
-def _tagged(parcels: Sequence[_Parcel], repository: str, exchange: Exchange) -> Iterator[list[str]]:
+def _tagged(
+    all_outgoing: Sequence[_Outgoing], repository: str, exchange: Exchange
+) -> Iterator[list[str]]:
     """A name that was never shared is taken back."""
-    names = [f"{repository}:{parcel.tag}" for parcel in parcels]
+    names = [f"{repository}:{outgoing.tag}" for outgoing in all_outgoing]
     new = [name for name in names if exchange.find(name) is None]
     try:
-        for parcel in parcels:
-            exchange.tag(parcel.image, repository, parcel.tag)
+        for outgoing in all_outgoing:
+            exchange.tag(outgoing.image, repository, outgoing.tag)
         yield names
     except BaseException:
         with suppress(CudamatrixError):
@@ -269,7 +275,9 @@ def _tagged(parcels: Sequence[_Parcel], repository: str, exchange: Exchange) -> 
         raise
 
 
-def _recorded(parcel: _Parcel, place: dict[str, str], context: Context) -> tuple[KnownGood, Path]:
-    record = parcel.record.model_copy(update={"image_id": parcel.image.id, **place})
+def _recorded(
+    outgoing: _Outgoing, place: dict[str, str], context: Context
+) -> tuple[KnownGood, Path]:
+    record = outgoing.record.model_copy(update={"image_id": outgoing.image.id, **place})
     records.write_record(record, path := records.path_of(record, context.project))
     return record, path

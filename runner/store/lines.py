@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from runner.model.answer import Answer, TestedStack
 from runner.model.errors import BadInput
+from runner.model.stored import StoredResult, TestedStack
 from runner.model.trial import TrialResult
 from runner.store.parsing import parse_stored
 
@@ -17,8 +17,12 @@ BEGUN, FINISHED = ".begun", ".finished"
 _FORMAT = "cudamatrix-results"
 _LONGEST_LINE = 64 << 20
 
-Stored = TrialResult | TestedStack | Answer
-_KEYS: dict[type[Stored], str] = {TrialResult: "trial", TestedStack: "stack", Answer: "answer"}
+Stored = TrialResult | TestedStack | StoredResult
+_KEYS: dict[type[Stored], str] = {
+    TrialResult: "trial",
+    TestedStack: "stack",
+    StoredResult: "answer",
+}
 
 
 class Row(NamedTuple):

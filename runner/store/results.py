@@ -12,10 +12,10 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from runner.model.answer import Answer, TestedStack
 from runner.model.base import Record
 from runner.model.errors import BadInput, HostProblem
 from runner.model.files import keep_out_of_git
+from runner.model.stored import StoredResult, TestedStack
 from runner.model.trial import TrialResult
 from runner.store.lines import BEGUN, Row, Stored, read_rows
 from runner.store.migrations import migrate, version_of
@@ -86,7 +86,7 @@ class ResultStore:
         kinds: dict[type[Stored], str] = {
             TestedStack: "SELECT stack FROM stacks ORDER BY rowid",
             TrialResult: "SELECT result FROM trials ORDER BY rowid",
-            Answer: "SELECT answer FROM answers ORDER BY rowid",
+            StoredResult: "SELECT answer FROM answers ORDER BY rowid",
         }
         with _explained(self._path):
             for kind, statement in kinds.items():
@@ -96,8 +96,8 @@ class ResultStore:
     def tested_stacks(self) -> Iterator[TestedStack]:
         return self._read(TestedStack, "SELECT stack FROM stacks ORDER BY rowid")
 
-    def answers(self) -> Iterator[Answer]:
-        return self._read(Answer, "SELECT answer FROM answers ORDER BY rowid")
+    def answers(self) -> Iterator[StoredResult]:
+        return self._read(StoredResult, "SELECT answer FROM answers ORDER BY rowid")
 
     def without_logs(self) -> Iterator[TrialResult]:
         return self._read(TrialResult, f"SELECT {_WITHOUT_LOG} FROM trials ORDER BY rowid")

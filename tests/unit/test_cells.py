@@ -2,9 +2,9 @@
 
 import pytest
 
-from runner.diagnosis.stack_prediction import Forecast
+from runner.diagnosis.stack_prediction import StackPrediction
 from runner.execution.variant import Variant
-from runner.investigations.expectations import news
+from runner.investigations.expectations import how_unexpected
 from runner.investigations.matrix import add_cells, fill_cells, new_run
 from runner.model.errors import HostProblem, StackUnavailable, WorkloadLacks
 from runner.model.prediction import Contents, Prediction
@@ -26,7 +26,10 @@ def filled(trials, *stacks, **settings):
 def predicted_to_fail(trials, probe_saw):
     prediction = Prediction("fails", "It has no kernels.", "arch_unsupported")
     probe = trials.trial(Variant(OLD, bundle("probe", builtin="smoke")), 0, probe_saw)
-    trials.info = {"forecast": Forecast(OLD, GPU.card, Contents(), prediction), "probe": probe}
+    trials.info = {
+        "predicted": StackPrediction(OLD, GPU.card, Contents(), prediction),
+        "probe": probe,
+    }
     return trials
 
 
@@ -83,4 +86,4 @@ def test_stalled_probe_spares_the_workloads():
 def test_missing_package_is_not_an_expected_failure():
     lacking = raised("ModuleNotFoundError: No module named 'tqdm'")
     run = filled(FakeTrials(lambda *_: lacking), OLD)
-    assert news(run.cells[0], run) == "could not be tested, since it lacks tqdm"
+    assert how_unexpected(run.cells[0], run) == "could not be tested, since it lacks tqdm"

@@ -29,7 +29,7 @@ def test_where_none_works_both_limits_are_given():
 
     found, _ = search(behave)
     assert (found.verdict, found.first_for_gpu) == ("none", STACKS[7])
-    assert (found.code_wall.last, found.code_wall.evidence) == (STACKS[5], "passes")
+    assert (found.code_limit.last, found.code_limit.evidence) == (STACKS[5], "passes")
     assert {cell.workload.name for cell in found.run.cells} == {"train"}
 
 

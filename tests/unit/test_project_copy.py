@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from runner.diagnosis.failures import explain
-from runner.diagnosis.wants import Want, want_of
+from runner.diagnosis.missing_resources import MissingResource, missing_resource
 from runner.execution.validity import what_it_lacked
 from runner.execution.variant import Variant
 from runner.guest.unrun import runner_of_tests
@@ -127,49 +127,73 @@ NO_FILE = "FileNotFoundError: [Errno 2] No such file or directory:"
 @pytest.mark.parametrize(
     ("line", "want"),
     [
-        (f"{NO_FILE} '/tmp/cudamatrix-x/tree/up/project/data/a b'", Want("file", "data/a b")),
-        (f"{NO_FILE} '/tmp/cudamatrix-x/tree/home/.cache/a'", Want("file", "~/.cache/a")),
+        (
+            f"{NO_FILE} '/tmp/cudamatrix-x/tree/up/project/data/a b'",
+            MissingResource("file", "data/a b"),
+        ),
+        (
+            f"{NO_FILE} '/tmp/cudamatrix-x/tree/home/.cache/a'",
+            MissingResource("file", "~/.cache/a"),
+        ),
         (
             "FileNotFoundError: [Errno 2] File b'a.csv' does not exist: b'a.csv'",
-            Want("file", "a.csv"),
+            MissingResource("file", "a.csv"),
         ),
-        ("OSError: a.txt not found.", Want("file", "a.txt")),
+        ("OSError: a.txt not found.", MissingResource("file", "a.txt")),
         (
             "OSError: Unable to open file (name = 'a.h5', errno = 2, flags = 0)",
-            Want("file", "a.h5"),
+            MissingResource("file", "a.h5"),
         ),
-        ("RuntimeError: Dataset not found. You can use download=True", Want("file", "")),
-        ("OSError: [Errno 30] Read-only file system: 'data/cache'", Want("writing", "data/cache")),
-        ("socket.gaierror: [Errno -3] Temporary failure in name resolution", Want("network")),
-        ("ImportError: libGL.so.1: cannot open shared object file", Want("system", "libGL.so.1")),
+        ("RuntimeError: Dataset not found. You can use download=True", MissingResource("file", "")),
+        (
+            "OSError: [Errno 30] Read-only file system: 'data/cache'",
+            MissingResource("writing", "data/cache"),
+        ),
+        (
+            "socket.gaierror: [Errno -3] Temporary failure in name resolution",
+            MissingResource("network"),
+        ),
+        (
+            "ImportError: libGL.so.1: cannot open shared object file",
+            MissingResource("system", "libGL.so.1"),
+        ),
         ("ImportError: libtorch_cpu.so: cannot open shared object file", None),
         (f"{NO_FILE} '/opt/stack/lib/python3.7/site-packages/torch/x'", None),
         ("ConnectionRefusedError: [Errno 111] Connection refused", None),
-        ("AssertionError: Dataset directory data does not exist", Want("file")),
-        ("    assert os.path.isdir(root)\nAssertionError", Want("file")),
-        ("LookupError:\n*****\n  Resource punkt not found.", Want("download")),
-        ("OSError: [E050] Can't find model 'en'.", Want("download")),
-        ("git.exc.InvalidGitRepositoryError: /x", Want("git")),
+        ("AssertionError: Dataset directory data does not exist", MissingResource("file")),
+        ("    assert os.path.isdir(root)\nAssertionError", MissingResource("file")),
+        ("LookupError:\n*****\n  Resource punkt not found.", MissingResource("download")),
+        ("OSError: [E050] Can't find model 'en'.", MissingResource("download")),
+        ("git.exc.InvalidGitRepositoryError: /x", MissingResource("git")),
         ("AttributeError: file attribute not found", None),
         (NO_FILE.rstrip(":"), None),  # as when a DataLoader's worker has died
         ("KeyError: 'weight not found'", None),
         (
             "torch._inductor.exc.InductorError: RuntimeError: Failed to find C compiler. Please",
-            Want("compiler"),
+            MissingResource("compiler"),
         ),
         (
             "torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:\n"
             "InvalidCxxCompiler: No working C++ compiler found in torch._inductor.config.cpp.cxx",
-            Want("compiler"),
+            MissingResource("compiler"),
         ),
-        ("OSError: CUDA_HOME environment variable is not set. Please set it", Want("nvcc")),
-        ("RuntimeError: Too many open files. Communication with the workers", Want("limit")),
-        ("    raise KeyError(key) from None\nKeyError: 'DATA'", Want("variable", "DATA")),
+        (
+            "OSError: CUDA_HOME environment variable is not set. Please set it",
+            MissingResource("nvcc"),
+        ),
+        (
+            "RuntimeError: Too many open files. Communication with the workers",
+            MissingResource("limit"),
+        ),
+        (
+            "    raise KeyError(key) from None\nKeyError: 'DATA'",
+            MissingResource("variable", "DATA"),
+        ),
         ("RuntimeError: CUDA error: unspecified launch failure", None),
     ],
 )
 def test_what_a_trial_wanted(line, want):
-    assert want_of(explain(seen := died_of(line)), seen.log) == want
+    assert missing_resource(explain(seen := died_of(line)), seen.log) == want
 
 
 def test_training_that_outlasts_the_default_deadline_is_no_hang_while_it_works(bundle):

@@ -193,7 +193,7 @@ class _Dispatch:
         watch = next((w for w in self._watches if (w.target, w.job.stack) == (target, stack)), None)
         parts = list(watch.runs()) if watch else []
         nowhere = replace(
-            self._here, host=str(target), is_placed=False, cells=[], forecasts={}, probes={}
+            self._here, host=str(target), is_placed=False, cells=[], predictions={}, probes={}
         )
         nowhere.partition = target.partition.name
         last = parts[-1] if parts else nowhere
@@ -233,7 +233,7 @@ def _absorb(runs: dict[object, Run], part: Run) -> None:
     run = runs.setdefault((part.host, part.gpu and part.gpu.uuid, part.is_placed), part)
     if run is part:
         return
-    run.forecasts |= part.forecasts
+    run.predictions |= part.predictions
     run.probes |= part.probes
     known = {(cell.stack.id, cell.workload.name): cell for cell in run.cells}
     for cell in part.cells:

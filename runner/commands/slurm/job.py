@@ -16,7 +16,7 @@ from runner.building.queue import BuildQueue, BuiltStack
 from runner.building.render import Renderer
 from runner.commands.stored_results import Replay, answer_of, keep_begun
 from runner.context import Context
-from runner.diagnosis.disturbances import was_killed_for_memory
+from runner.diagnosis.host_faults import was_killed_for_memory
 from runner.engines.base import Installed
 from runner.engines.choice import Engines
 from runner.engines.gpus import find_gpus
@@ -25,12 +25,12 @@ from runner.execution.scheduler import Policy, Scheduler
 from runner.execution.trials import RunInfo
 from runner.investigations.cells import Run
 from runner.investigations.matrix import add_cells, fill_cells
-from runner.model.answer import TestedStack
 from runner.model.errors import HostProblem
 from runner.model.files import replacing
 from runner.model.lock import Lock
 from runner.model.settings import Settings
 from runner.model.stack import Stack
+from runner.model.stored import TestedStack
 from runner.model.trial import TrialResult
 from runner.stacks.indexes.sources import Sources
 from runner.store.lines import BEGUN, FINISHED, SUFFIX, LineWriter

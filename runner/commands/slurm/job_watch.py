@@ -13,9 +13,9 @@ from runner.commands.slurm.job import Job
 from runner.engines.slurm import ENDINGS, Jobs, JobState, Target
 from runner.investigations.cells import Run
 from runner.investigations.matrix import tally
-from runner.model.answer import Answer
 from runner.model.errors import BadInput, HostProblem
 from runner.model.events import Emit, Event
+from runner.model.stored import StoredResult
 from runner.model.trial import TrialResult, TrialSummary
 from runner.model.units import count
 from runner.store.lines import BEGUN, FINISHED, SUFFIX, read_lines
@@ -39,7 +39,7 @@ class _Attempt:
             for record in read_lines(file, is_growing=True):
                 if isinstance(record, TrialResult):
                     self._count(record)
-                if not isinstance(record, Answer):
+                if not isinstance(record, StoredResult):
                     store.add(record)
                 self.offset = file.tell()
 

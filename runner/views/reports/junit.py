@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from runner.commands.report import Entry, Report
 from runner.investigations.cells import Run
-from runner.investigations.expectations import news
+from runner.investigations.expectations import how_unexpected
 from runner.model.errors import BadInput
 from runner.views.console import printable_in_file
 from runner.views.reports.hosts import place_of
@@ -53,7 +53,7 @@ def _add(parent: Element, tag: str, text: str | None = None, **attributes: str) 
 
 
 def _add_case(suite: Element, entry: Entry, run: Run, where: str) -> None:
-    cell, surprise = entry.cell, news(entry.cell, run)
+    cell, surprise = entry.cell, how_unexpected(entry.cell, run)
     seconds = f"{sum(trial.duration for trial in cell.results):.3f}"
     group = f"{run.device}.{cell.stack.label}"
     case = _add(suite, "testcase", name=cell.workload.name, classname=group, time=seconds)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from runner.commands.report import Entry, Example, Host, Report
-from runner.investigations.expectations import expected, news
+from runner.investigations.expectations import expected, how_unexpected
 from runner.model.stack import Stack
 from runner.model.units import count, format_duration
 from runner.model.versions import numbers
@@ -83,7 +83,7 @@ def _details(entry: Entry, host: Host, place: str) -> Iterator[Block]:
         )
     yield from map(Paragraph, filter(None, [cell.reason, *cell.warnings]))
     if expected(cell) != "pass":
-        instead = f", and it {text}" if (text := news(cell, host.run)) else ""
+        instead = f", and it {text}" if (text := how_unexpected(cell, host.run)) else ""
         yield Paragraph(f"The matrix expects {expected(cell)}{instead}.")
     for example in entry.examples:
         if example.trial.failure:

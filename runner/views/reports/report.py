@@ -7,7 +7,7 @@ from runner import __version__
 from runner.commands.old_searches import names_of
 from runner.commands.report import Report
 from runner.investigations.comparing import differing_workloads
-from runner.model.answer import Answer, TestedStack
+from runner.model.stored import StoredResult, TestedStack
 from runner.model.units import abridged, count
 from runner.views.document import Block, Code, Conclusion, Document, Listing, Paragraph, Section
 from runner.views.renderers import html, markdown
@@ -65,7 +65,7 @@ def _of_cells(report: Report) -> Iterator[Conclusion]:
         yield Conclusion("neutral", f"{count(report.outdated, 'earlier cell')} left out", [why])
 
 
-def _search(answer: Answer) -> tuple[list[Conclusion], Section]:
+def _search(answer: StoredResult) -> tuple[list[Conclusion], Section]:
     title, document_of = _SEARCHES[answer.kind]
     place = f"{device(answer.gpu)}, at {answer.finished:%Y-%m-%d %H:%M} UTC"
     conclusions, evidence = [], []

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from runner.investigations.cells import Cell
-from runner.investigations.oldest import CodeWall, Revival
+from runner.investigations.oldest import CodeLimit, OldestResult
 from runner.model.stack import Stack
 from runner.model.units import abridged, count, format_duration
 from runner.views.document import Code, Conclusion, Document, Paragraph, Text
@@ -21,7 +21,7 @@ _ON_THE_CPU = {
 }
 
 
-def oldest_document(found: Revival, commands: RunCommands) -> Document:
+def oldest_document(found: OldestResult, commands: RunCommands) -> Document:
     run, conclusion = found.run, _conclusion(found)
     notes = []
     if found.ruled_out:
@@ -34,7 +34,7 @@ def oldest_document(found: Revival, commands: RunCommands) -> Document:
     yield from device_warnings(run.gpu)
 
 
-def _conclusion(found: Revival) -> Conclusion:
+def _conclusion(found: OldestResult) -> Conclusion:
     run, place = found.run, "this GPU" if found.run.gpu else "the CPU"
     if found.oldest:
         cells = [cell for cell in run.cells if cell.stack is found.oldest and cell.trials]
@@ -58,8 +58,8 @@ def _releases(stacks: Sequence[Stack]) -> str:
     return f"{stacks[0].framework} {abridged([stack.version or '' for stack in stacks], 12)}"
 
 
-def _limits(found: Revival) -> Iterator[str]:
-    if limit := found.code_wall:
+def _limits(found: OldestResult) -> Iterator[str]:
+    if limit := found.code_limit:
         yield from _code_limit(limit)
     if found.first_for_gpu:
         yield f"The first that this GPU runs: {found.first_for_gpu.build}. It passes `smoke`."
@@ -69,7 +69,7 @@ def _limits(found: Revival) -> Iterator[str]:
         yield "Fix that error and run this again, or use an older GPU."
 
 
-def _code_limit(limit: CodeWall) -> Iterator[str]:
+def _code_limit(limit: CodeLimit) -> Iterator[str]:
     example, refused = limit.refusal.example, limit.refusal.stack
     assert example
     assert example.failure
@@ -83,12 +83,12 @@ def _code_limit(limit: CodeWall) -> Iterator[str]:
     yield f"It stops in {refused.framework} {refused.version} with {example.failure.line[:300]}"
 
 
-def oldest_json(found: Revival) -> Json:
+def oldest_json(found: OldestResult) -> Json:
     def facts(stack: Stack | None) -> Json | None:
         measured = (cell.measured for cell in found.run.cells if cell.stack is stack)
         return next(filter(None, measured), stack.facts).model_dump() if stack else None
 
-    limit = found.code_wall
+    limit = found.code_limit
     return {
         "verdict": found.verdict,
         "stack": facts(found.oldest),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from runner.diagnosis.faults import commonest, name_faults, rank
 from runner.investigations.cells import Cell, Run
 from runner.investigations.comparing import confounded, odd_cards
-from runner.investigations.expectations import news
+from runner.investigations.expectations import how_unexpected
 from runner.model.failure import Failure
 from runner.model.units import count, format_duration
 from runner.search.rates import CONFIDENCE, chance_of_luck, rate_ruled_out, trials_to_rule_out
@@ -91,7 +91,11 @@ def _faults(run: Run) -> list[_Fault]:
         faults.setdefault(name, []).append(each)
 
     def importance(fault: _Fault) -> tuple[bool, int, int]:
-        return not any(news(each.cell, run) for each in fault), rank(fault[0].failure), -len(fault)
+        return (
+            not any(how_unexpected(each.cell, run) for each in fault),
+            rank(fault[0].failure),
+            -len(fault),
+        )
 
     return sorted(faults.values(), key=importance)
 
@@ -182,7 +186,9 @@ def _how_to_go_on(
 
 
 def _against_expectations(run: Run) -> Conclusion:
-    lines = [Paragraph([cell_name(c), f" {text}"]) for c in run.cells if (text := news(c, run))]
+    lines = [
+        Paragraph([cell_name(c), f" {text}"]) for c in run.cells if (text := how_unexpected(c, run))
+    ]
     if lines:
         return Conclusion("warning", "Not as the matrix expects", lines)
     return Conclusion("good", "All is as the matrix expects.")

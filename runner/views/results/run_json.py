@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from runner.investigations.cells import Cell, Run
 from runner.investigations.comparing import odd_cards
-from runner.investigations.expectations import expected, news
+from runner.investigations.expectations import expected, how_unexpected
 from runner.search import rates
 from runner.views.json_output import Json, bound_json, gpu_json, stack_json
 from runner.views.next_commands import RunCommands
@@ -12,14 +12,17 @@ from runner.views.results.predictions import prediction_json
 
 
 def run_json(runs: Sequence[Run], commands: RunCommands) -> Json:
-    forecasts = (f for run in runs for f in (*run.forecasts.values(), *run.forecasts_elsewhere))
+    predictions = (
+        f for run in runs for f in (*run.predictions.values(), *run.predictions_elsewhere)
+    )
     return {
         "engine": runs[0].engine,
         "device": runs[0].device,
         "interrupted": runs[0].interrupted,
         "cells": [_cell_json(cell, run, commands) for run in runs for cell in run.cells],
         "predictions": [
-            prediction_json(each) for each in {(f.stack.id, f.card): f for f in forecasts}.values()
+            prediction_json(each)
+            for each in {(f.stack.id, f.card): f for f in predictions}.values()
         ],
         "probes": [_cell_json(p, run, None) for run in runs for p in run.probes.values()],
         "odd_cards": [
@@ -31,7 +34,7 @@ def run_json(runs: Sequence[Run], commands: RunCommands) -> Json:
 
 
 def _cell_json(cell: Cell, run: Run, commands: RunCommands | None) -> Json:
-    forecast, example = run.forecasts.get(cell.stack.id), cell.example
+    predicted, example = run.predictions.get(cell.stack.id), cell.example
     failure = example.failure if example else None
     # A stack that never loaded has no measured versions; `requested` has those asked for.
     unmeasured = dict.fromkeys(cell.stack.facts.model_dump()) | {"id": cell.stack.id}
@@ -62,10 +65,10 @@ def _cell_json(cell: Cell, run: Run, commands: RunCommands | None) -> Json:
         "seconds_survived": round(cell.seconds_survived, 3),
         "seconds_to_failure": [round(seconds, 3) for seconds in cell.seconds_to_failure],
         "expected": expected(cell),
-        "news": news(cell, run),
+        "news": how_unexpected(cell, run),
         "used_gpu": cell.used_gpu if run.gpu else False,
         "trial_ids": [result.id for result in cell.results],
         "replay": commands.replay(run, cell, example.seed) if commands and example else None,
-        "predicted": forecast.prediction.verdict if forecast else None,
+        "predicted": predicted.prediction.verdict if predicted else None,
         "disagrees": run.disagrees(cell),
     }

@@ -27,7 +27,9 @@ def run_table(run: Run) -> Iterator[Block]:
         for cells in by_stack.values()
     ]
     yield GAP
-    yield Table(["stack", *(["predicted"] if run.forecasts else []), *names], rows, is_matrix=True)
+    yield Table(
+        ["stack", *(["predicted"] if run.predictions else []), *names], rows, is_matrix=True
+    )
     if any(cell.trials for cell in run.cells):
         yield GAP
         yield legend(f"{run.device.upper()} time")
@@ -53,10 +55,10 @@ def _label(cells: Sequence[Cell]) -> TableCell:
 
 
 def _predicted(cells: Sequence[Cell], run: Run) -> list[TableCell]:
-    if not run.forecasts:
+    if not run.predictions:
         return []
     stack_id = cells[0].stack.id
-    verdict = styled_verdict(run.forecasts[stack_id].prediction.verdict)
+    verdict = styled_verdict(run.predictions[stack_id].prediction.verdict)
     if any(probe.stack.id == stack_id for probe in run.stalled):
         return [TableCell(verdict, Styled("and stalled", verdict.style))]
     disagrees = any(map(run.disagrees, cells))

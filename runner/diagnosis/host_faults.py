@@ -17,7 +17,7 @@ _NEARLY_FULL = 0.95
 
 
 @dataclass(frozen=True)
-class Disturbance:
+class HostFault:
     kind: Literal["lasting", "passing", "crowded", "doubtful"]
     """A `crowded` trial ran beside our own builds. A `doubtful` fault is the workload's own doing
     if the same seed brings it back."""
@@ -26,10 +26,10 @@ class Disturbance:
     """With advice for when it does not pass."""
 
 
-def disturbance_of(seen: Observation, failure: Failure | None, on_gpu: bool) -> Disturbance | None:
+def host_fault_of(seen: Observation, failure: Failure | None, on_gpu: bool) -> HostFault | None:
     if seen.gpu_lost:
         line = failure.line if failure else "The driver lost the GPU"
-        return Disturbance("lasting", "The GPU was lost.", failure_of("hardware", line))
+        return HostFault("lasting", "The GPU was lost.", failure_of("hardware", line))
     if failure is None:
         return None
     is_of_the_gpu = failure.cause != "shm" and cause_of_line(failure.line) is not None
@@ -37,9 +37,9 @@ def disturbance_of(seen: Observation, failure: Failure | None, on_gpu: bool) -> 
         if seen.disk_full or _DISK_FULL.search(failure.line):
             return _of("lasting", "The disk is full.", failure, "Make room, or have it write less.")
         if was_killed_for_memory(seen, failure):
-            return Disturbance("doubtful", "The machine's memory ran out.", failure)
+            return HostFault("doubtful", "The machine's memory ran out.", failure)
         if _FROM_OUTSIDE.match(failure.line):
-            return Disturbance("doubtful", "The trial was killed, perhaps from outside.", failure)
+            return HostFault("doubtful", "The trial was killed, perhaps from outside.", failure)
     return _of_the_gpu(seen, failure, is_of_the_gpu) if on_gpu else None
 
 
@@ -48,14 +48,14 @@ def was_killed_for_memory(seen: Observation, failure: Failure) -> bool:
     return seen.oom_killed and failure.cause == "out_of_memory" and not cause_of_line(failure.line)
 
 
-def _of_the_gpu(seen: Observation, failure: Failure, has_gpu_error: bool) -> Disturbance | None:
+def _of_the_gpu(seen: Observation, failure: Failure, has_gpu_error: bool) -> HostFault | None:
     if failure.cause == "hardware":
-        return Disturbance("lasting", "The card reported a fault.", failure)
+        return HostFault("lasting", "The card reported a fault.", failure)
     if "busy or unavailable" in failure.line:
         cure = "Another program holds it in exclusive mode: see `nvidia-smi`."
         return _of("passing", "The GPU is busy.", failure, cure)
     if failure.cause == "no_gpu_runtime":
-        return Disturbance("passing", "The trial could not reach the GPU.", failure)
+        return HostFault("passing", "The trial could not reach the GPU.", failure)
     if has_gpu_error and seen.gpu_memory and (held := _crowded_by(seen.gpu_memory, failure)):
         reason = f"Other programs hold {held} of the GPU's {seen.gpu_memory.total} MiB."
         return _of("passing", reason, failure, "Stop them, or choose another with --gpu.")
@@ -70,8 +70,6 @@ def _crowded_by(memory: GpuMemory, failure: Failure) -> int | None:
     return others if lacked_memory and others > memory.total / 2 else None
 
 
-def _of(
-    kind: Literal["lasting", "passing"], reason: str, failure: Failure, cure: str
-) -> Disturbance:
+def _of(kind: Literal["lasting", "passing"], reason: str, failure: Failure, cure: str) -> HostFault:
     advice = f"{reason} That is no fault of the stack. {cure}"
-    return Disturbance(kind, reason, failure.model_copy(update={"advice": advice}))
+    return HostFault(kind, reason, failure.model_copy(update={"advice": advice}))

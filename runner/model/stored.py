@@ -40,7 +40,7 @@ class SearchedWorkload(Record):
     """A digest of its arguments, variables and the like, and not of its files' content."""
 
 
-class Answer(Record):
+class StoredResult(Record):
     id: str
     run_id: str = ""
     """Of its trials. A run has an answer for each device."""

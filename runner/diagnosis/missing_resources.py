@@ -1,4 +1,4 @@
-"""Whether a trial died for want of something that the user can give it. That is no failure."""
+"""Whether a trial died for lack of something that the user can give it. That is no failure."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from runner.model.failure import Failure
 
 
 @dataclass(frozen=True)
-class Want:
+class MissingResource:
     kind: Literal[
         "network",
         "file",
@@ -53,24 +53,24 @@ _IN_OWN_WORDS = re.compile(
 )
 _ASSERTED = re.compile(r"assert .*\.(exists|is_?dir|is_?file)\(.*\n(.*\^\n)?AssertionError.*\s*$")
 _BY_KIND = {
-    Want("download"): re.compile(r"Resource \S+ not found|\[E050\] Can't find model"),
-    Want("git"): re.compile(r"(?i)not a git repository|InvalidGitRepositoryError"),
-    Want("input"): re.compile(r"EOFError: EOF when reading a line|\bBdbQuit\b"),
-    Want("link"): re.compile(r"Cannot call rmtree on a symbolic link"),
+    MissingResource("download"): re.compile(r"Resource \S+ not found|\[E050\] Can't find model"),
+    MissingResource("git"): re.compile(r"(?i)not a git repository|InvalidGitRepositoryError"),
+    MissingResource("input"): re.compile(r"EOFError: EOF when reading a line|\bBdbQuit\b"),
+    MissingResource("link"): re.compile(r"Cannot call rmtree on a symbolic link"),
 }
 # torch wraps these in exceptions of its own, so they may stand on any of the last lines.
 _OF_THE_MACHINE = {
-    Want("nvcc"): re.compile(
+    MissingResource("nvcc"): re.compile(
         r"CUDA_HOME environment variable is not set|nvcc'?: (command )?not found"
         r"|No such file or directory: '\S*nvcc'|fatal error: cuda\w*\.h: No such file"
     ),
-    Want("compiler"): re.compile(
+    MissingResource("compiler"): re.compile(
         r"Failed to find C compiler|No working C\+\+ compiler|InvalidCxxCompiler|Ninja is required"
         r"|fatal error: (Python|omp|stdlib)\.h: No such file|cannot find -lcuda\b"
         r"|No such file or directory: '(\S*/)?(gcc|g\+\+|cc|c\+\+|clang)'"
         r"|\b(gcc|g\+\+|cc|c\+\+): (command )?not found|Command '\['which', 'c\+\+'\]'"
     ),
-    Want("limit"): re.compile(
+    MissingResource("limit"): re.compile(
         r"Too many open files|received 0 items of ancdata|can't start new thread"
         r"|Thread creation failed: Resource temporarily"
     ),
@@ -85,7 +85,7 @@ _TRIALS_FOLDER = re.compile(rf"^.*/cudamatrix-[^/]+/(?:{TREE}/{PROJECT}|[^/]+/wo
 _TRIALS_HOME = re.compile(rf"^.*/cudamatrix-[^/]+/{TREE}/home/")
 
 
-def want_of(failure: Failure, log: str) -> Want | None:
+def missing_resource(failure: Failure, log: str) -> MissingResource | None:
     if failure.cause in ("python_error", "unknown", "shm", "crash"):
         end = "" if failure.cause == "unknown" and cause_of_line(failure.line) else log[-6000:]
         if lacked := _of_the_machine(failure, end):
@@ -94,27 +94,31 @@ def want_of(failure: Failure, log: str) -> Want | None:
         return None
     lines = [failure.line, *read_log(log).chain]
     if any(map(_NETWORK.search, lines)):
-        return Want("network")
+        return MissingResource("network")
     if library := _LIBRARY.search(failure.line):
-        return None if _OF_THE_FRAMEWORK.match(library[1]) else Want("system", library[1])
+        return (
+            None if _OF_THE_FRAMEWORK.match(library[1]) else MissingResource("system", library[1])
+        )
     found = _WRITING.search(failure.line) or _FILE.search(failure.line)
     if not found:
         return _in_other_words(failure, log[-2500:])
     if _OF_THE_STACK.search(name := found[found.lastindex or 0]):
         return None
     if "in _execute_child" in log[-2000:] and "/" not in name:
-        return Want("system", name)
+        return MissingResource("system", name)
     name = _TRIALS_HOME.sub("~/", _TRIALS_FOLDER.sub("", name))
-    return Want("writing" if found.re is _WRITING else "file", name)
+    return MissingResource("writing" if found.re is _WRITING else "file", name)
 
 
-def _of_the_machine(failure: Failure, end: str) -> Want | None:
+def _of_the_machine(failure: Failure, end: str) -> MissingResource | None:
     if fixture := _FIXTURE.search(failure.line):
-        return Want("fixture", fixture[1])
+        return MissingResource("fixture", fixture[1])
     if (variable := _VARIABLE.search(end)) and variable[3] in failure.line:
-        return Want("variable", variable[3])
+        return MissingResource("variable", variable[3])
     said = f"{failure.line}\n{_last_error(end)}"
-    return next((want for want, pattern in _OF_THE_MACHINE.items() if pattern.search(said)), None)
+    return next(
+        (lacking for lacking, pattern in _OF_THE_MACHINE.items() if pattern.search(said)), None
+    )
 
 
 def _last_error(log: str) -> str:
@@ -124,12 +128,16 @@ def _last_error(log: str) -> str:
     return "\n".join([*compilers, said[said.rfind(chain[0]) :] if chain else said[-300:]])
 
 
-def _in_other_words(failure: Failure, end: str) -> Want | None:
+def _in_other_words(failure: Failure, end: str) -> MissingResource | None:
     if cause_of_line(failure.line):
         return None
     # These say what is wrong on another line than the one that they end with.
     is_vague = re.match(r"Exit code|LookupError|\S*(CalledProcess|Git\w*)Error", failure.line)
-    for want, pattern in _BY_KIND.items():
+    for lacking, pattern in _BY_KIND.items():
         if pattern.search(end if is_vague else failure.line):
-            return want
-    return Want("file") if _IN_OWN_WORDS.search(failure.line) or _ASSERTED.search(end) else None
+            return lacking
+    return (
+        MissingResource("file")
+        if _IN_OWN_WORDS.search(failure.line) or _ASSERTED.search(end)
+        else None
+    )
