@@ -1,4 +1,4 @@
-"""Simulated bisects: their trials beside git-bayesect's, and wrong blame over a grid of rates."""
+"""Simulated bisects: trials beside git-bayesect's, seconds of waiting, and wrong blame."""
 
 import argparse
 import random
@@ -6,8 +6,9 @@ import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 
 import numpy as np
 from git_bayesect import Bisector
@@ -18,6 +19,7 @@ from runner.diagnosis.failures import failure_of
 from runner.model.trial import TrialSummary
 from runner.search.change import MOST_TRIALS, Goal
 from runner.search.hunt import Hunt
+from runner.search.rates import CONFIDENCE
 
 Cell = tuple[int, float, float]
 """Versions, and how often the good and the bad side fail."""
@@ -34,25 +36,59 @@ RATES = [*CHANGES, (0.05, 0.2), (0.15, 0.75), *((rate, rate) for rate in (0.1, 0
 GRID = [(n, good, bad) for good, bad in RATES for n in (4, 12, 32)]
 MOST_WRONG, LEAST_RIGHT, MOST_OF_THEIRS, MOST_IF_CERTAIN = 0.05, 0.95, 0.75, 16
 THEIR_PATIENCE = 3000
+BUILD_SECONDS, TRIAL_SECONDS = 60, 2
+WAITING = [(n, 0.0, bad) for n in (8, 32) for bad in (1.0, 0.5, 0.2)]
 
 _ERROR = failure_of("launch_failure", "RuntimeError: CUDA error: unspecified launch failure")
 _PASSED = TrialSummary("", 0, "pass", None, 1, True, ())
 _FAILED = TrialSummary("", 0, "fail", _ERROR, 1, True, ())
 
 
-def find_change(versions: int, trial: Trial) -> Blamed:
-    found = runner.find_change(range(versions), trial)
+@dataclass
+class Clock:
+    """A clock counts seconds and builds. As in the scheduler, one build runs at a time."""
+
+    build_cost: float = BUILD_SECONDS / TRIAL_SECONDS
+    """What the search is told."""
+    prefetches: bool = True
+    now: float = 0
+    builds: int = 0
+    ready_at: dict[int, float] = field(default_factory=dict)
+
+    @property
+    def built(self) -> set[int]:
+        return {version for version, moment in self.ready_at.items() if moment <= self.now}
+
+    def run_trial(self, version: int, likely_next: int | None) -> None:
+        if version not in self.ready_at:
+            self.ready_at = dict.fromkeys(self.built, self.now)  # a wrong guess is cancelled
+            self._begin_build(version)
+        self.now = max(self.now, self.ready_at[version])
+        if likely_next is not None and self.built == self.ready_at.keys():
+            self._begin_build(likely_next)
+        self.now += TRIAL_SECONDS
+
+    def _begin_build(self, version: int) -> None:
+        self.ready_at[version] = self.now + BUILD_SECONDS
+        self.builds += 1
+
+
+def find_change(versions: int, trial: Trial, confidence: float = CONFIDENCE) -> Blamed:
+    found = runner.find_change(range(versions), trial, confidence=confidence)
     return set() if found.after is None else {(found.after, found.verdict == "fix")}
 
 
-def bisect(versions: int, trial: Trial) -> Blamed:
+def bisect(versions: int, trial: Trial, clock: Clock | None = None) -> Blamed:
     """The command's own search, without `--match`. Every change that it reports counts."""
+    clock = clock or Clock(prefetches=False)
     trials: list[list[TrialSummary]] = [[] for _ in range(versions)]
     for spent in range(MOST_TRIALS + 1):
-        hunt = Hunt(trials, (), Goal(), is_matched=False)
-        place = hunt.next_place((), 0)
+        hunt, built = Hunt(trials, (), Goal(), is_matched=False), clock.built
+        place = hunt.next_place(built, clock.build_cost)
         if place is None or spent == MOST_TRIALS:
             break
+        likely = hunt.likely_build(place, built, clock.build_cost) if clock.prefetches else None
+        clock.run_trial(place, likely)
         trials[place].append(_FAILED if trial(place) else _PASSED)
     answers = (answer for search in hunt.searches for answer in search.answers)
     return {(a.after, a.verdict == "fix") for a in answers if a.after is not None}
@@ -117,14 +153,18 @@ def once(search: Search, cell: Cell, number: int) -> tuple[int, bool, float, boo
 
 def score(search: Search, searches: int, budget: float, cell: Cell) -> Score:
     results: list[tuple[int, bool, float, bool]] = []
+    if cell[1] == cell[2]:
+        budget *= 3  # with no change to find, the risk is a plain count, and so is noisier
     while len(results) < searches and budget > 0:
         results.append(once(search, cell, len(results)))
         budget -= results[-1][0]
     return Score(len(results), *map(statistics.fmean, zip(*results, strict=True)))
 
 
-def table(search: Search, cells: Sequence[Cell], flags: argparse.Namespace) -> dict[Cell, Score]:
-    print(f"\n{search.__name__}\nversions good  bad searches  trials  wrong   risk  right")
+def table(
+    name: str, search: Search, cells: Sequence[Cell], flags: argparse.Namespace
+) -> dict[Cell, Score]:
+    print(f"\n{name}\nversions good  bad searches  trials  wrong   risk  right")
     scores = {}
     with ProcessPoolExecutor(flags.jobs) as pool:
         found = pool.map(partial(score, search, flags.searches, flags.budget), cells)
@@ -134,31 +174,55 @@ def table(search: Search, cells: Sequence[Cell], flags: argparse.Namespace) -> d
     return scores
 
 
+def show_waiting(searches: int) -> None:
+    ways: dict[str, Callable[[], Clock]] = {
+        "builds ignored": partial(Clock, build_cost=0, prefetches=False),
+        "builds weighed": partial(Clock, prefetches=False),
+        "and prefetched": Clock,
+    }
+    print(f"\nwaiting\nversions good  bad {'':14} seconds  trials  builds   risk")
+    for cell, name in product(WAITING, ways):
+        rows = []
+        for number in range(searches):
+            clock = ways[name]()
+            trials, _, risk, _ = once(partial(bisect, clock=clock), cell, number)
+            rows.append((clock.now, trials, clock.builds, risk))
+        figures = "{:7.0f} {:7.1f} {:7.1f} {:6.1%}".format(*np.mean(rows, axis=0))
+        print(f"{cell[0]:8} {cell[1]:4} {cell[2]:4} {name} {figures}", flush=True)
+
+
 def targets(flags: argparse.Namespace) -> Iterator[tuple[str, float, bool]]:
     """Each with its figure, and whether it is met."""
+    library = partial(find_change, confidence=flags.confidence)
     if "trials" in flags.parts:
-        ours, theirs = table(find_change, PLAIN, flags), table(bayesect, PLAIN, flags)
+        ours = table("find_change", library, PLAIN, flags)
+        theirs = table("git-bayesect", bayesect, PLAIN, flags)
         right = statistics.fmean(own.right for own in ours.values())
         yield f"right, at least {LEAST_RIGHT}", right, right >= LEAST_RIGHT
         ratio = statistics.geometric_mean(ours[c].trials / theirs[c].trials for c in PLAIN)
         yield f"trials over theirs, at most {MOST_OF_THEIRS}", ratio, ratio <= MOST_OF_THEIRS
-        (certain,) = table(bisect, PLAIN[:1], flags).values()
+        (certain,) = table("bisect", bisect, PLAIN[:1], flags).values()
         is_met = certain.trials <= MOST_IF_CERTAIN
         yield f"trials of a certain failure, at most {MOST_IF_CERTAIN}", certain.trials, is_met
-    for search in (find_change, bisect):
-        if search.__name__ in flags.parts:
-            wrong = max(own.risk for own in table(search, GRID, flags).values())
-            yield f"{search.__name__}: worst cell, under {MOST_WRONG}", wrong, wrong < MOST_WRONG
+    searches: dict[str, Search] = {"find_change": library, "bisect": bisect}
+    for name, search in searches.items():
+        if name in flags.parts:
+            wrong = max(own.risk for own in table(name, search, GRID, flags).values())
+            yield f"{name}: worst cell, under {MOST_WRONG}", wrong, wrong < MOST_WRONG
 
 
 def main() -> int:
-    parts = ["trials", "find_change", "bisect"]
+    parts = ["trials", "waiting", "find_change", "bisect"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("searches", nargs="?", type=int, default=1000, help="for each cell")
     parser.add_argument("--budget", type=int, default=np.inf, help="trials after which a cell ends")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--jobs", type=int)
-    found = list(targets(parser.parse_args()))
+    parser.add_argument("--confidence", type=float, default=CONFIDENCE, help="for find_change")
+    flags = parser.parse_args()
+    if "waiting" in flags.parts:
+        show_waiting(flags.searches)
+    found = list(targets(flags))
     for name, figure, is_met in found:
         print(f"{name}: {figure:.3f}{'' if is_met else ' MISSED'}")
     return not all(is_met for _, _, is_met in found)

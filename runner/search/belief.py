@@ -1,41 +1,37 @@
-"""What the trials so far say of where a failure starts or stops, and which trial says most.
+"""The posterior of a search: where a failure starts or stops, and which trial would tell most.
 
-Each explanation is a change at one boundary, in one direction, from a background rate on the good
-side to a higher one on the bad side; or it is one rate throughout. The rates are summed over.
+A hypothesis is either a change at one boundary, in one direction, from a background rate on the
+good side to a higher rate on the bad side, or one rate throughout. The rates are summed out.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-T = TypeVar("T")
 
-# The priors' weights. Each was raised until searches at its own rates blamed the wrong candidate
-# about 3% of the time, so that no pair of rates pays for the others. benchmarks/bisect_trials.py
-# checks them at other rates.
-_BACKGROUND_SHARES = (0.0, 0.1, 0.25, 0.4, 0.65)  # the good side's rate over the bad side's
-_CHANGES = {  # by the bad side's rate, for each share
-    1.0: (150, 8, 6, 2, 2),
-    0.8: (15, 4, 7, 3, 2),
-    0.6: (40, 7, 10, 8, 3),
-    0.45: (40, 7, 8, 8, 5),
-    0.3: (40, 7, 7, 7, 12),
-    0.18: (25, 5, 9, 9, 8),
-    0.1: (50, 14, 20, 18, 16),
-}
-_FLAT = {1.0: 30, 0.85: 30, 0.7: 40, 0.5: 120, 0.3: 90, 0.18: 70, 0.1: 70, 0.05: 110, 0.02: 40}
-# Rates this close in both ratio and difference take a thousand trials to tell apart.
+# The prior. benchmarks/bisect_trials.py checks how often it leads to a wrong answer.
+# A random fault is as likely to have any of these rates. A lower `rarest` extends them.
+_BAD_RATES = (1.0, 0.9, 0.75, 0.6, 0.45, 0.32, 0.22, 0.15, 0.1)
+# Half of the random faults show on the good side too, at these shares of the bad side's rate.
+_BACKGROUND_WEIGHTS = {0.0: 1.0, 0.1: 0.4, 0.25: 0.3, 0.45: 0.2, 0.65: 0.1}
+_CERTAIN_WEIGHT = 4  # "never, and then always" is the commonest change
+_CERTAIN_EVERYWHERE = 0.05  # of the chance that nothing changes
+_IF_EXPECTED = 100  # multiplies both, for a kind of error that hardly ever comes at random
+
+# Two rates that are this close in both ratio and difference take a thousand trials to tell apart.
 _ALIKE_SHARE, _ALIKE_GAP = 0.6, 0.11
-_NEVER_QUITE = 1e-9  # keeps logarithms finite
+_EPSILON = 1e-9  # keeps logarithms finite
 
 
 @dataclass(frozen=True)
 class Tally:
+    """A tally counts the failures and the passes of one candidate."""
+
     failures: int = 0
     passes: int = 0
 
@@ -47,79 +43,74 @@ class Tally:
         return Tally(self.failures + other.failures, self.passes + other.passes)
 
 
-@dataclass(frozen=True)
-class _Grid:
-    """Rates, their logarithms as rows for failing and passing, and the prior's logarithm."""
+class _Prior:
+    """A prior holds each pair of rates for a change and each rate for none, with their weights.
 
-    rates: Floats
-    logs: Floats
-    prior: Floats
+    A change and no change are equally likely.
+    """
 
-    @classmethod
-    def of(cls, rates: Sequence[float], weights: Sequence[float]) -> "_Grid":
-        bounded = np.clip(rates, _NEVER_QUITE, 1 - _NEVER_QUITE)
-        logs = np.stack([np.log(bounded), np.log1p(-bounded)])
-        return cls(bounded, logs, np.log(weights))
+    def __init__(self, rarest: float, expects_certain: bool) -> None:
+        rates = list(_BAD_RATES)
+        while rates[-1] > rarest:
+            rates.append(rates[-1] / 1.5)
+        self.bad = np.repeat(rates, len(_BACKGROUND_WEIGHTS))
+        self.good = np.outer(rates, list(_BACKGROUND_WEIGHTS)).ravel()
+        weights = np.tile(list(_BACKGROUND_WEIGHTS.values()), len(rates))
+        weights[0] = _CERTAIN_WEIGHT
+        self.pair_logs = np.log(weights / weights.sum())
+        self.is_alike = (self.good >= _ALIKE_SHARE * self.bad) & (
+            self.bad - self.good <= _ALIKE_GAP
+        )
 
+        # With coarser steps, a true rate that lies between two of them would pass for a change.
+        lowest = rates[-1] / 5
+        self.flat = np.geomspace(1, lowest, math.ceil(-12 * math.log(lowest)))
+        weights = self.flat**0.25  # at high rates, luck looks most like a change
+        weights *= (1 - _CERTAIN_EVERYWHERE) / weights.sum()
+        weights[0] += _CERTAIN_EVERYWHERE
+        self.flat_logs = np.log(weights)
 
-def _down_to(lowest: float, rates: dict[float, T]) -> dict[float, T]:
-    extended = dict(rates)
-    while (last := min(extended)) > lowest * 1.001:
-        extended[last / 2] = extended[last]
-    return extended
-
-
-@lru_cache
-def _grids(rarest: float) -> tuple[_Grid, _Grid, _Grid]:
-    bad, flat = _down_to(rarest, _CHANGES), _down_to(rarest / 5, _FLAT)
-    pairs = [(rate, share) for rate in bad for share in _BACKGROUND_SHARES]
-    weights = [weight for row in bad.values() for weight in row]
-    return (
-        _Grid.of([rate for rate, _ in pairs], weights),
-        _Grid.of([rate * share for rate, share in pairs], weights),
-        _Grid.of(list(flat), list(flat.values())),
-    )
-
-
-@lru_cache
-def _slight(rarest: float) -> Floats:
-    """For each pair of rates, 1 if the two count as alike."""
-    bad, good, _ = (grid.rates for grid in _grids(rarest))
-    return np.asarray((good >= _ALIKE_SHARE * bad) & (bad - good <= _ALIKE_GAP), dtype=float)
+        if expects_certain:
+            self.pair_logs[0] += math.log(_IF_EXPECTED)
+            self.flat_logs[0] += math.log(_IF_EXPECTED)
+        self.bad_fit, self.good_fit, self.flat_fit = map(_logs, (self.bad, self.good, self.flat))
 
 
-@lru_cache
-def _bad_sides(count: int) -> Floats:
-    """A row for each change, with 1 at its bad candidates: the regressions, and then the fixes."""
-    regressions = np.arange(count) >= np.arange(1, count)[:, None]
-    return np.concatenate([regressions, ~regressions]).astype(float)
+_prior = lru_cache(_Prior)
+
+
+def _logs(rates: Floats) -> Floats:
+    """Returns the log-likelihood of a failure in one row, and that of a pass in another."""
+    return np.log(np.maximum([rates, 1 - rates], _EPSILON))
 
 
 class Belief:
-    def __init__(self, tallies: Sequence[Tally], rarest: float) -> None:
-        bad, good, flat = _grids(rarest)
-        self._sides = _bad_sides(len(tallies))
-        counts = np.array([(tally.failures, tally.passes) for tally in tallies], dtype=float)
-        total = counts.sum(axis=0)
-        on_bad_side = self._sides @ counts
-        changes = on_bad_side @ bad.logs + (total - on_bad_side) @ good.logs + bad.prior
-        changes -= np.log(len(self._sides))
-        flats = total @ flat.logs + flat.prior
+    """A belief is the posterior after some trials. The candidates are given oldest first."""
+
+    def __init__(
+        self, tallies: Sequence[Tally], rarest: float, expects_certain: bool = False
+    ) -> None:
+        prior = _prior(rarest, expects_certain)
+        counts = np.array([(tally.failures, tally.passes) for tally in tallies], float).cumsum(0)
+        older, total = counts[:-1], counts[-1]
+        on_bad_side = np.concatenate([total - older, older])
+        changes = on_bad_side @ prior.bad_fit + (total - on_bad_side) @ prior.good_fit
+        changes += prior.pair_logs - math.log(len(changes))
+        flats = total @ prior.flat_fit + prior.flat_logs
         peak = max(changes.max(), flats.max())
         changes, flats = np.exp(changes - peak), np.exp(flats - peak)
         whole = changes.sum() + flats.sum()
+        changes, flats = changes / whole, flats / whole
 
-        self.changes: Floats = changes.sum(axis=1) / whole
+        self.changes: Floats = changes.sum(axis=1)
         """The chance of each regression, from the oldest boundary on, and then of each fix."""
-        self.flat = float(flats.sum() / whole)
+        self.flat = float(flats.sum())
         """The chance that all candidates fail at one rate."""
-        self.alike = self.flat + float((changes @ _slight(rarest)).sum() / whole)
+        self.alike = self.flat + float(changes.sum(axis=0) @ prior.is_alike)
         """The chance that they fail at one rate, or at two that are very close."""
-        self._bad_fails, self._good_fails = (
-            changes @ bad.rates / whole,
-            changes @ good.rates / whole,
-        )
-        self._flat_fails = float(flats @ flat.rates / whole)
+        # For each hypothesis, the chance that it holds and that a trial on that side fails.
+        self._bad_fails, self._good_fails = changes @ prior.bad, changes @ prior.good
+        self._flat_fails = float(flats @ prior.flat)
 
     @property
     def by_boundary(self) -> Floats:
@@ -130,25 +121,33 @@ class Belief:
     def bad_rate(self) -> float:
         return float(self._bad_fails.sum() + self._flat_fails)
 
-    def chance_of_failure(self, candidate: int) -> float:
-        more = (self._bad_fails - self._good_fails) @ self._sides[:, candidate]
-        return float(more + self._good_fails.sum() + self._flat_fails)
+    def chances_of_failure(self) -> Floats:
+        return _by_candidate(self._bad_fails, self._good_fails) + self._flat_fails
 
     def gains(self) -> Floats:
-        """For each candidate, the information that one more trial of it is expected to give."""
-        fails = self._bad_fails, self._good_fails, self._flat_fails
-        passes = self.changes - fails[0], self.changes - fails[1], self.flat - fails[2]
-        now = _x_log_x(self.changes).sum() + _x_log_x(np.array(self.flat))
-        return np.asarray(self._order_after(*fails) + self._order_after(*passes) - now)
+        """Returns, for each candidate, what one more trial is expected to tell of the answer.
 
-    def _order_after(self, bad: Floats, good: Floats, flat: float) -> Floats:
-        """Minus the entropy after one outcome, times that outcome's chance."""
-        sides = self._sides
-        chance = (bad - good) @ sides + good.sum() + flat
-        bad_terms, good_terms = _x_log_x(bad), _x_log_x(good)
-        terms = (bad_terms - good_terms) @ sides + good_terms.sum() + _x_log_x(np.array(flat))
-        return np.asarray(terms - _x_log_x(chance))
+        That is the mutual information of the trial's outcome and the hypothesis. What the trial
+        tells only of the rates does not count.
+        """
+        fails = self.chances_of_failure()
+        given_hypothesis = _by_candidate(
+            _entropy(self._bad_fails, self.changes), _entropy(self._good_fails, self.changes)
+        )
+        return _entropy(fails, 1.0) - given_hypothesis - _entropy(self._flat_fails, self.flat)
 
 
-def _x_log_x(values: Floats) -> Floats:
+def _by_candidate(if_bad: Floats, if_good: Floats) -> Floats:
+    """Sums over the changes, taking from each the value for the side that the candidate is on."""
+    regressions, fixes = (if_bad - if_good).reshape(2, -1)
+    oldest = if_good.sum() + fixes.sum()
+    return np.concatenate([[oldest], regressions - fixes]).cumsum()
+
+
+def _entropy(part: Floats | float, whole: Floats | float) -> Floats:
+    """Returns the entropy of an event that has `part` of the chance `whole`, times `whole`."""
+    return x_log_x(whole) - x_log_x(part) - x_log_x(whole - part)
+
+
+def x_log_x(values: Floats | float) -> Floats:
     return np.asarray(values * np.log(np.maximum(values, 1e-300)))

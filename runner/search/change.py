@@ -11,10 +11,9 @@ from itertools import accumulate
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from runner.diagnosis.faults import ALWAYS
-from runner.search.belief import Belief, Floats, Tally
+from runner.search.belief import Belief, Floats, Tally, x_log_x
 from runner.search.rates import CONFIDENCE, rate_ruled_out, trials_to_rule_out
 
 Verdict = Literal["regression", "fix", "not-reproduced", "fails-everywhere", "inconclusive"]
@@ -22,9 +21,9 @@ RAREST = 0.1
 MOST_TRIALS = 2000
 _FLIP_EVIDENCE = math.log(2000)  # high, since it is looked for after every trial
 _TRIALS_AHEAD = 6
-# A posterior is right only on average over its prior. The odds against a boundary count this many
-# times, so that its stated confidence also holds for the rates that are hardest to search.
-_DOUBT = 3
+# A good side that has failed is harder to search than the prior's average, so the odds against
+# its change count this many times.
+_DOUBT = 5
 _FAILURES_TO_SETTLE = 3  # about what a stack needs to show on which side it is
 
 
@@ -33,11 +32,13 @@ class Goal:
     confidence: float = CONFIDENCE
     rarest: float = RAREST
     """The lowest failure rate that is worth finding."""
+    expects_certain: bool = False
+    """The error is of a kind that hardly ever comes at random, so fewer trials convince."""
 
     @property
     def passes_to_clear(self) -> int:
-        """At each end. The two share the chance of a miss."""
-        return trials_to_rule_out(self.rarest, (1 + self.confidence) / 2)
+        """So many passes of one candidate, with no failure, rule out `rarest` there."""
+        return trials_to_rule_out(self.rarest, self.confidence)
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Stretch:
 
     @cached_property
     def belief(self) -> Belief:
-        return Belief(self.tallies, self.goal.rarest)
+        return Belief(self.tallies, self.goal.rarest, self.goal.expects_certain)
 
     @cached_property
     def _has_failed(self) -> bool:
@@ -99,11 +100,17 @@ class Stretch:
         return (older + 1, older, True) if is_fix else (older, older + 1, False)
 
     @cached_property
+    def _doubt(self) -> int:
+        good, _, is_fix = self._likeliest
+        good_side = self.tallies[good:] if is_fix else self.tallies[: good + 1]
+        return _DOUBT if any(tally.failures for tally in good_side) else 1
+
+    def _doubted(self, chance: float) -> float:
+        return chance / (chance + self._doubt * (1 - chance))
+
+    @cached_property
     def _change_confidence(self) -> float:
-        """The lower of two chances: that there is a change, and that it then lies there."""
-        changes = self.belief.changes
-        there = float(changes.max() / max(changes.sum(), 1e-300))
-        return min(1 - self.belief.flat, _doubted(there))
+        return self._doubted(min(float(self.belief.changes.max()), 1.0))
 
     @property
     def _is_found(self) -> bool:
@@ -120,22 +127,39 @@ class Stretch:
             passes = min(self.tallies[0].passes, self.tallies[-1].passes)
             if passes < self.goal.passes_to_clear:
                 return None
-            bound = rate_ruled_out(passes, (1 + self.goal.confidence) / 2)
+            # The ends need not share the risk: this is wrong only if one that can fail did not.
+            bound = rate_ruled_out(passes, self.goal.confidence)
             return Answer("not-reproduced", self.goal.confidence, rate_ruled_out=bound)
         if self._unseen() is not None:
             return None
         if self._is_found:
-            good, bad, is_fix = self._likeliest
-            before, after = sorted((self.places[good], self.places[bad]))
-            return Answer("fix" if is_fix else "regression", self._change_confidence, before, after)
-        if self._is_flat and self.tallies[0].failures and self.tallies[-1].failures:
+            return self._likeliest_change
+        return (self._fails_everywhere or self.so_far()) if self._is_flat else None
+
+    @property
+    def best_guess(self) -> Answer | None:
+        """This is a change, or a failure everywhere, if one is likelier than not."""
+        if len(self.places) < 2 or not self._has_failed:
+            return None
+        guesses = self._likeliest_change, self._fails_everywhere
+        return next((guess for guess in guesses if guess and guess.confidence > 0.5), None)
+
+    @property
+    def _likeliest_change(self) -> Answer:
+        good, bad, is_fix = self._likeliest
+        before, after = sorted((self.places[good], self.places[bad]))
+        return Answer("fix" if is_fix else "regression", self._change_confidence, before, after)
+
+    @property
+    def _fails_everywhere(self) -> Answer | None:
+        if self.tallies[0].failures and self.tallies[-1].failures:
             return Answer("fails-everywhere", min(self.belief.alike, 1.0))
-        return self.so_far() if self._is_flat else None
+        return None
 
     @property
     def _is_flat(self) -> bool:
         # Stricter than for a change: it is judged at the rates that are hardest to tell apart.
-        return self.belief.alike >= 1 - (1 - self.goal.confidence) / (1 if self.is_extra else 5)
+        return self.belief.alike >= 1 - (1 - self.goal.confidence) / (1 if self.is_extra else 3)
 
     def _unseen(self) -> int | None:
         """A verdict rests on what was seen, never on inference alone. This is what it lacks."""
@@ -150,6 +174,19 @@ class Stretch:
         wanted = [n for n in unfailed if tallies[n].passes < enough]
         return next(iter(wanted + [n for n in (0, last) if tallies[n].trials < ALWAYS]), None)
 
+    def _passing_between_certain_failures(self) -> int | None:
+        """No single change explains such a candidate. A few more passes split the range there."""
+        certain = [n for n, t in enumerate(self.tallies) if t.failures >= ALWAYS and not t.passes]
+        between = range(certain[0], certain[-1]) if certain else ()
+        tallies = self.tallies
+        return next((n for n in between if tallies[n].passes and not tallies[n].failures), None)
+
+    @property
+    def _looks_certain(self) -> bool:
+        """If the failure is certain, more trials of the built candidates would save no build."""
+        failing = sum((tally for tally in self.tallies if tally.failures), Tally())
+        return failing.failures > 1 and not failing.passes
+
     def so_far(self) -> Answer:
         """With the shortest run of candidates that holds the change, if there is one."""
         if len(self.places) < 2 or not self._has_failed:
@@ -160,7 +197,7 @@ class Stretch:
             (first, first + length)
             for length in range(1, len(sums))
             for first in range(len(sums) - length)
-            if _doubted(sums[first + length] - sums[first]) >= self.goal.confidence
+            if self._doubted(sums[first + length] - sums[first]) >= self.goal.confidence
         )
         first, last = next(runs, (0, len(chances)))
         remaining = tuple(self.places[first : last + 1])
@@ -171,7 +208,7 @@ class Stretch:
         stretch = self
         for _ in range(_TRIALS_AHEAD):
             index, tallies = self.places.index(place), list(stretch.tallies)
-            fails = stretch.belief.chance_of_failure(index) > 0.5
+            fails = stretch.belief.chances_of_failure()[index] > 0.5
             tallies[index] += Tally(int(fails), int(not fails))
             if (stretch := replace(stretch, tallies=tallies)).answer:
                 return None
@@ -186,16 +223,14 @@ class Stretch:
             return self.places[-1 if newest_first else 0]
         if (unseen := self._unseen()) is not None:
             return self.places[unseen]
+        if (gap := self._passing_between_certain_failures()) is not None:
+            return self.places[gap]
         gains = self.belief.gains()
-        if build_cost:
+        if build_cost and not self._looks_certain:
             # A build is paid for once, and serves all the trials that its stack will get.
             share = build_cost * self.belief.bad_rate / _FAILURES_TO_SETTLE
             gains = gains / np.array([1 if place in built else 1 + share for place in self.places])
         return self.places[int(gains.argmax())]
-
-
-def _doubted(chance: float) -> float:
-    return chance / (chance + _DOUBT * (1 - chance))
 
 
 def stretches(tallies: Sequence[Tally], untestable: Collection[int], goal: Goal) -> list[Stretch]:
@@ -218,23 +253,19 @@ def _parts(places: Sequence[int], tallies: Sequence[Tally]) -> Iterator[Sequence
 
 
 def _turn(tallies: Sequence[Tally]) -> int | None:
-    """A candidate that fails clearly more, or clearly less, than one on each side of it."""
+    """Returns a candidate that fails clearly more, or clearly less, than one on each side of it."""
     if len(tallies) < 3:
         return None
-    failures = np.array([tally.failures for tally in tallies])
-    passes = np.array([tally.passes for tally in tallies])
-    apart, rates = _fit(failures, passes), failures / (failures + passes)
-    pooled = _fit(failures[:, None] + failures, passes[:, None] + passes)
-    differ = apart[:, None] + apart - pooled > _FLIP_EVIDENCE
+    counts = np.array([(tally.failures, tally.passes, tally.trials) for tally in tallies], float)
+    apart, rates = _fit(counts), counts[:, 0] / counts[:, 2]
+    differ = apart[:, None] + apart - _fit(counts[:, None] + counts) > _FLIP_EVIDENCE
     for middle in np.flatnonzero(differ.sum(axis=1) > 1):
-        signs = np.sign(rates - rates[middle]) * differ[middle]
+        signs = (np.sign(rates - rates[middle]) * differ[middle]).tolist()
         if {-1, 1} & set(signs[:middle]) & set(signs[middle:]):
             return int(middle)
     return None
 
 
-def _fit(failures: NDArray[np.int_], passes: NDArray[np.int_]) -> Floats:
-    """The log-likelihood of these counts at the rate that suits them best."""
-    counts = np.array([failures, passes, failures + passes])
-    terms = counts * np.log(np.maximum(counts, 1))
-    return np.asarray(terms[0] + terms[1] - terms[2])
+def _fit(counts: Floats) -> Floats:
+    """Returns the log-likelihood of failures, passes and trials, at the rate that suits them."""
+    return np.asarray(x_log_x(counts) @ (1.0, 1.0, -1.0))

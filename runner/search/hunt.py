@@ -1,7 +1,7 @@
 """One workload's searches: one for each fault that its trials have shown."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
 
@@ -21,7 +21,7 @@ from runner.search.change import Answer, Goal, Stretch, stretches
 # Trials, all of which died of something else: if that seems certain, and if it comes at random.
 _MASKED_AFTER, _MASKED_AT_RANDOM_AFTER = 3, 12
 _TRIALS_BESIDE_A_CHANGE = 3
-_SHARE_IF_CERTAIN = 0.2  # of the passes that clear an end
+_SHARE_IF_CERTAIN = 0.25  # of the passes that clear an end
 _MORE_THAN_BACKGROUND = 3  # failures on the good side
 
 
@@ -83,6 +83,13 @@ class Search:
         if len(answers) > 1 or (self.masked and answers[0].verdict == "fails-everywhere"):
             return [Answer("inconclusive", 0.0, remaining=tuple(range(len(self.tallies))))]
         return answers
+
+    @property
+    def best_guess(self) -> Answer | None:
+        """This is the oldest change that is likelier than not, or else such a verdict on all."""
+        guesses = [stretch.best_guess for stretch in self.stretches]
+        changes = (guess for guess in guesses if guess and guess.is_change)
+        return next(changes, guesses[0] if len(guesses) == 1 and not self.masked else None)
 
     @property
     def rank(self) -> int:
@@ -155,7 +162,9 @@ class Hunt:
             counted.append([t for t, name in zip(own, names, strict=True) if name in (fault, None)])
             if not counted[-1] and len(own) >= self._masked_after(names):
                 masked[place] = commonest([trial.failure for trial in own if trial.failure])
-        return Search(counted, masked, self._broken, self._goal)
+        failure = next((trial.failure for own in counted for trial in own if trial.failure), None)
+        goal = replace(self._goal, expects_certain=bool(failure and is_missing_api(failure)))
+        return Search(counted, masked, self._broken, goal)
 
     def _masked_after(self, names: Sequence[str | None]) -> int:
         mixed = {name for own in self._names if len(set(own)) > 1 for name in own}

@@ -58,7 +58,7 @@ def test_failure_that_came_only_once_ends_the_experiment():
     outcomes = iter([True])
     done = Experiment(["a"], lambda name: next(outcomes, False), Goal())
     done.run()
-    assert (done.verdict, done.baseline.total.trials) == ("inconclusive", 72)
+    assert (done.verdict, done.baseline.total.trials) == ("inconclusive", 58)
 
 
 def test_fishers_tail():

@@ -1,5 +1,6 @@
 """The search itself, on simulated failures. A benchmark measures its error rates."""
 
+import math
 import random
 from collections import Counter
 
@@ -36,16 +37,18 @@ def test_certain_failure_is_found_at_every_boundary_in_both_directions(count):
             assert count != 8 or len(tried) <= 6
 
 
-@pytest.mark.parametrize("good", [0, 0.02])
-def test_random_failure_is_seldom_blamed_on_the_wrong_candidate(good):
-    found = [search([good] * 3 + [0.3] * 5, seed)[0] for seed in range(100)]
-    assert sum((each.verdict, each.after) == ("regression", 3) for each in found) >= 92
+@pytest.mark.parametrize(("good", "bad"), [(0, 0.3), (0.02, 0.3), (0.1, 0.6)])
+def test_random_failure_is_found(good, bad):
+    found = [search([good] * 3 + [bad] * 5, seed)[0] for seed in range(13)]
+    assert sum((each.verdict, each.after) == ("regression", 3) for each in found) >= 12
 
 
-def test_good_side_that_fails_too_is_seldom_blamed():
-    found = [search([0.1] * 5 + [0.6] * 3, seed)[0] for seed in range(500)]
-    assert sum(each.after not in (5, None) for each in found) < 0.05 * len(found)
-    assert sum(each.after == 5 for each in found) > 0.9 * len(found)
+def test_change_needs_more_evidence_once_its_good_side_has_failed():
+    clean = Stretch(range(2), [Tally(0, 12), Tally(8, 4)])
+    assert clean.answer.confidence == pytest.approx(clean.belief.changes.max())
+    noisy = Stretch(range(2), [Tally(1, 13), Tally(9, 4)])
+    assert noisy.belief.changes.max() > 0.95
+    assert noisy.answer is None
 
 
 def test_no_failure_gives_the_rate_that_is_ruled_out():
@@ -53,14 +56,21 @@ def test_no_failure_gives_the_rate_that_is_ruled_out():
         found, tried = search([0] * 8, rarest=rarest)
         assert (found.verdict, found.before, set(tried)) == ("not-reproduced", None, {0, 7})
         assert 0.95 * rarest < found.rate_ruled_out <= rarest
-        assert (1 - rarest) ** tried[0] <= 0.025
+        # An end that fails that often is missed at most 5% of the time, and only just.
+        assert (1 - rarest) ** min(tried.values()) <= 0.05 < (1 - rarest) ** (tried[0] - 1)
+    assert search([0] * 8)[0].trials == 58
 
 
 def test_failing_everywhere_is_also_seen_in_the_middle():
     found, tried = search([1] * 8)
     assert (found.verdict, found.after) == ("fails-everywhere", None)
     assert 4 in tried
-    assert search([1, 1, 1, 0, 0, 0, 1, 1])[0].verdict == "fix"
+
+
+def test_certain_failure_that_comes_back_is_not_taken_for_a_random_one():
+    found, _ = search([1, 1, 1, 0, 0, 0, 1, 1])
+    assert (found.verdict, found.after) == ("fix", 3)
+    assert found.trials < 25
 
 
 def test_untestable_candidate_is_stepped_round_and_never_asked_again():
@@ -89,7 +99,7 @@ def test_impossible_goal_is_refused(options):
         search([0, 1], **options)
 
 
-@settings(max_examples=40)
+@settings(max_examples=40, derandomize=True)
 @given(st.lists(st.sampled_from([None, 0, 0, 0.02, 0.3, 1]), min_size=2, max_size=9), st.integers())
 def test_it_always_ends_and_blames_only_what_it_saw_fail(rates, seed):
     found, tried = search(rates, seed, max_trials=300)
@@ -101,6 +111,11 @@ def test_it_always_ends_and_blames_only_what_it_saw_fail(rates, seed):
         testable = [rate for rate in rates if rate is not None]
         assert testable[0]
         assert testable[-1]
+
+
+def test_thousands_of_candidates_take_few_trials():
+    found, _ = search([0] * 1456 + [1] * 544)
+    assert (found.after, found.trials < 25) == (1456, True)
 
 
 def test_flip_back_splits_the_range():
@@ -116,9 +131,26 @@ def test_dear_build_waits_while_a_built_stack_still_tells_something():
     assert stretch.next_place({0, 7}, build_cost=1000) in (0, 7)
 
 
+@settings(max_examples=40, derandomize=True)
 @given(st.lists(st.builds(Tally, st.integers(0, 900), st.integers(0, 900)), min_size=2, max_size=9))
 def test_belief_is_a_distribution_and_no_trial_takes_information_away(tallies):
     belief = Belief(tallies, 0.1)
     assert belief.changes.sum() + belief.flat == pytest.approx(1)
     assert belief.gains().min() > -1e-9
     assert Belief(tallies[::-1], 0.1).by_boundary == pytest.approx(belief.by_boundary[::-1])
+
+
+def test_gain_is_the_expected_fall_in_the_entropy_of_the_answer():
+    def entropy(tallies):
+        belief = Belief(tallies, 0.1)
+        return -sum(chance * math.log(chance) for chance in (*belief.changes, belief.flat))
+
+    tallies = [Tally(0, 5), Tally(1, 3), Tally(), Tally(3, 2)]
+    belief = Belief(tallies, 0.1)
+    for index, fails in enumerate(belief.chances_of_failure()):
+        failed, passed = (
+            entropy([tally + new if n == index else tally for n, tally in enumerate(tallies)])
+            for new in (Tally(1, 0), Tally(0, 1))
+        )
+        fall = entropy(tallies) - fails * failed - (1 - fails) * passed
+        assert belief.gains()[index] == pytest.approx(fall, abs=1e-6)

@@ -34,8 +34,8 @@ def test_interval_matches_published_tables(failures, trials, expected):
 def test_interval_covers_the_true_rate_95_times_in_100(trials, rate):
     covered = sum(
         comb(trials, k) * rate**k * (1 - rate) ** (trials - k)
-        for k in range(trials + 1)
-        if interval(k, trials)[0] <= rate <= interval(k, trials)[1]
+        for k, (low, high) in enumerate(interval(k, trials) for k in range(trials + 1))
+        if low <= rate <= high
     )
     assert covered >= 0.95
 
