@@ -1,7 +1,7 @@
 """Find where each failure starts or stops along an axis, and what is to blame."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from runner.execution.trials import BudgetSpent, RunInfo, Trials
@@ -21,6 +21,8 @@ from runner.stacks.axes import Axis
 from runner.workloads.bundle import WorkloadBundle
 
 _BEST_NEWS_FIRST = ("regression", "inconclusive", "fails-everywhere", "not-reproduced")
+# An answer so far is reported from this confidence on, and again when that has moved by a step.
+_FIRST_REPORTED, _REPORTED_STEP = 0.7, 0.15
 
 
 @dataclass
@@ -126,7 +128,8 @@ class _Bisector:
         }
         self._counted: dict[str, list[TrialSummary]] = {}
         """By the variant's id."""
-        self._announced: set[tuple[str, Verdict, int]] = set()
+        self._reported: dict[str, Answer] = {}
+        """The last answer so far of each workload."""
 
     def _hunt(self, variants: Sequence[Variant]) -> Hunt:
         counted = [self._counted.get(variant.id, ()) for variant in variants]
@@ -180,6 +183,7 @@ class _Bisector:
             variants = self._candidates[name]
             hunt = hunts[name] = self._hunt(variants)
             self._show(name, hunt)
+            self._report(name, hunt.searches[0].best_guess)
             turns.remove(name)
             built = {n for n, stack in enumerate(self._stacks) if self._trials.is_built(stack)}
             cost = self._trials.build_cost()
@@ -205,12 +209,19 @@ class _Bisector:
         failure = search.example()
         title = f"{workload}: {failure.summary if failure else 'no failure yet'}"
         self._emit(Event("board", title, rows=tuple(rows)))
-        for answer in (a for each in hunt.searches for a in each.answers if a.after is not None):
-            assert answer.after is not None
-            text = f"Found so far: a {answer.verdict} at {name} {self._axis.values[answer.after]}."
-            if (found := (workload, answer.verdict, answer.after)) not in self._announced:
-                self._announced.add(found)
-                self._emit(Event("done", text, workload))
+
+    def _report(self, workload: str, guess: Answer | None) -> None:
+        """Emits the answer so far if it is new, and an empty one if the last no longer holds."""
+        last = self._reported.get(workload)
+        if guess and last and replace(guess, confidence=last.confidence) == last:
+            if abs(guess.confidence - last.confidence) < _REPORTED_STEP:
+                return
+        elif guess is None or guess.confidence < _FIRST_REPORTED:
+            if self._reported.pop(workload, None):
+                self._emit(Event("answer-so-far", "", workload))
+            return
+        self._reported[workload] = guess
+        self._emit(Event("answer-so-far", _sentence(guess, self._axis), workload))
 
     def conclude(self) -> None:
         result = self._result
@@ -250,13 +261,22 @@ class _Bisector:
             if search.masked or search.broken:
                 problem = self._trials.problem(three[1])
                 return Hybrid(hybrid, None, str(problem or "It fails otherwise."))
-            stretch = Stretch(range(3), search.tallies, self._result.goal)
+            stretch = Stretch(range(3), search.tallies, search.goal)
             if (answer := stretch.answer) and answer.verdict == change.answer.verdict:
                 return Hybrid(hybrid, "after" if answer.after == 1 else "before")
             if answer:
                 return Hybrid(hybrid, None, "It behaves as neither.")
             place = stretch.next_place() if self._counted.get(three[1].id) else 1
             self._advance(three[place])
+
+
+def _sentence(guess: Answer, axis: Axis) -> str:
+    where = f"is the same with every {axis.name} version"
+    if guess.before is not None and guess.after is not None:
+        verb = "ends" if guess.verdict == "fix" else "begins"
+        older, newer = axis.values[guess.before], axis.values[guess.after]
+        where = f"{verb} between {axis.name} {older} and {newer}"
+    return f"So far: the failure most likely {where} ({int(guess.confidence * 100)}%)."
 
 
 def _importance(outcome: Outcome) -> tuple[int, int]:

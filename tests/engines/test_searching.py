@@ -83,7 +83,7 @@ def test_package_in_an_image_and_going_on_after_an_interruption(project, index, 
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
     )
-    assert any("Found so far" in line for line in first.stderr)
+    assert any("So far: the failure" in line for line in first.stderr)
     first.send_signal(signal.SIGINT)
     assert "The same command goes on from here" in first.communicate()[0]
     assert first.returncode == 130

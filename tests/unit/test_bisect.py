@@ -1,6 +1,7 @@
 """`bisect` on a fake scheduler."""
 
 import itertools
+import re
 import statistics
 
 import pytest
@@ -40,10 +41,11 @@ def changes(result):
 
 
 @pytest.mark.parametrize("error", [LAUNCH, NUMPY, MISSING])
-def test_certain_failure_over_eight_releases_takes_few_trials(error):
+@pytest.mark.parametrize("build_cost", [0, 30, 1000])
+def test_certain_failure_over_eight_releases_takes_few_trials(error, build_cost):
     counts = []
     for before, after in itertools.pairwise(RELEASES):
-        result = search(trials := FakeTrials(fails_from(after, error)))
+        result = search(trials := FakeTrials(fails_from(after, error), build_cost=build_cost))
         assert changes(result) == [("regression", before, after)]
         assert result.new_trials == len(trials.new)
         counts.append(result.new_trials)
@@ -61,6 +63,89 @@ def test_no_failure_builds_only_the_ends():
     assert result.verdict == "not-reproduced"
     assert trials.built == [STACKS[-1], STACKS[0]]
     assert trials.prefetched[0] == STACKS[0]
+
+
+class TimedTrials(FakeTrials):
+    """A build takes 60 seconds and a trial 2. As in the scheduler, one build runs at a time."""
+
+    now, ahead, ahead_is_done = 0, None, 0
+
+    def is_built(self, stack):
+        return stack in self.built or (stack == self.ahead and self.now >= self.ahead_is_done)
+
+    def _build(self, stack):
+        if stack not in self.built:
+            if self.ahead and self.is_built(self.ahead):
+                super()._build(self.ahead)
+            self.now = max(self.now, self.ahead_is_done) if stack == self.ahead else self.now + 60
+            self.ahead, self.ahead_is_done = None, 0
+            super()._build(stack)
+
+    def _run(self, variant, seed):
+        self.now += 2
+        return super()._run(variant, seed)
+
+    def prefetch(self, stack):
+        assert not self.is_built(stack)
+        if self.now >= self.ahead_is_done:
+            if self.ahead:
+                self._build(self.ahead)
+            self.ahead, self.ahead_is_done = stack, self.now + 60
+
+
+class WithoutPrefetching(TimedTrials):
+    def prefetch(self, stack):
+        pass
+
+
+def test_weighing_builds_saves_time_and_building_ahead_saves_more():
+    def seconds(kind, build_cost):
+        total = 0
+        for first in RELEASES[1::2]:
+            trials = kind(fails_from(first, rate=0.5), build_cost=build_cost)
+            assert search(trials).verdict == "regression"
+            total += trials.now
+        return total
+
+    ignored, weighed = seconds(WithoutPrefetching, 0), seconds(WithoutPrefetching, 30)
+    assert seconds(TimedTrials, 30) < weighed < 0.9 * ignored
+
+
+def answers_so_far(behave):
+    events = []
+    search(FakeTrials(behave), emit=events.append)
+    assert {event.subject for event in events if event.kind == "answer-so-far"} <= {"train"}
+    return [event.text for event in events if event.kind == "answer-so-far"]
+
+
+def test_answer_so_far_comes_before_the_search_is_sure_and_only_when_it_changes():
+    texts = answers_so_far(fails_from("1.3.0", rate=0.5))
+    sentence = r"So far: the failure most likely begins between torch 1.2.0 and 1.3.0 \((\d+)%\)\."
+    percents = [int(found[1]) for text in texts if (found := re.fullmatch(sentence, text))]
+    assert 70 <= percents[0] < 95
+    assert re.fullmatch(sentence, texts[-1])
+    assert len(texts) < 10
+    assert all(one != other for one, other in itertools.pairwise(texts))
+
+
+def test_answer_so_far_names_a_fix_or_a_failure_everywhere_and_is_silent_on_passes():
+    def fixed(variant, chance):
+        return raised(LAUNCH) if variant.stack.version < "1.3.0" else passed()
+
+    assert "ends between torch 1.2.0 and 1.3.0" in answers_so_far(fixed)[-1]
+    assert "is the same with every torch version" in answers_so_far(fails_from("1.0.0"))[-1]
+    assert answers_so_far(fails_from("2.0.0")) == []
+
+
+def test_answer_so_far_is_withdrawn_when_the_trials_turn_against_it():
+    def behave(variant, chance):
+        is_misleading = not any(event.kind == "answer-so-far" for event in events)
+        return fails_from("1.3.0" if is_misleading else "1.2.0", rate=0.5)(variant, chance)
+
+    events = []
+    search(FakeTrials(behave), emit=events.append)
+    first, second, *_, last = (event.text for event in events if event.kind == "answer-so-far")
+    assert ("1.2.0 and 1.3.0" in first, second, "1.1.0 and 1.2.0" in last) == (True, "", True)
 
 
 def test_stack_that_cannot_be_built_is_neither_good_nor_bad():
