@@ -10,10 +10,10 @@ from runner.commands.stored_results import keep_runs
 from runner.execution.runs import RunOptions
 from runner.execution.scheduler import PROBE_SECONDS, Policy
 from runner.investigations.cells import Run
-from runner.investigations.expectations import check_names, news
+from runner.investigations.expectations import check_names, how_unexpected
 from runner.model.stack import Stack
-from runner.views.documents import run_document
-from runner.views.run_story import show_runs
+from runner.views.results.run import run_document
+from runner.views.results.run_json import run_json
 
 
 def run(call: Call) -> int:
@@ -35,22 +35,22 @@ def run(call: Call) -> int:
     else:
         runs = run_matrix(request, call.context)
     keep_runs(runs, commands.replay, call.context)
-    call.show(run_document(runs, commands), lambda out: show_runs(out, runs, commands))
+    call.show(run_json(runs, commands), run_document(runs, commands))
     reporting.after_run(call)
     return _exit_code(runs, arguments.strict)
 
 
 def _oldest(call: Call) -> int:
-    from runner.cli.searching import axis_maker, ladder_of
-    from runner.views.revival import revival_document, show_revival
+    from runner.cli.searching import axis_maker, releases_of
+    from runner.views.results.oldest import oldest_document, oldest_json
 
     maker = axis_maker(call.selection, call.context)
-    request = _request(call, ladder_of(call.arguments, call.selection, maker))
+    request = _request(call, releases_of(call.arguments, call.selection, maker))
     call.announce_device()
     found, commands = run_oldest(request, call.context), AfterRun(call.arguments)
-    document = run_document([found.run], commands) | {"oldest": revival_document(found)}
+    document = run_json([found.run], commands) | {"oldest": oldest_json(found)}
     keep_runs([found.run], commands.replay, call.context)
-    call.show(document, lambda out: show_revival(out, found, commands))
+    call.show(document, oldest_document(found, commands))
     reporting.after_run(call)
     if found.run.interrupted or found.verdict == "inconclusive":
         return INTERRUPTED if found.run.interrupted else HOST_LACKS
@@ -76,5 +76,5 @@ def _exit_code(runs: Sequence[Run], strict: bool) -> int:
         return INTERRUPTED
     if not any(run.has_results for run in runs):
         return HOST_LACKS
-    has_news = any(news(cell, run) for run in runs for cell in run.cells)
-    return NOT_AS_EXPECTED if strict and has_news else OK
+    is_unexpected = any(how_unexpected(cell, run) for run in runs for cell in run.cells)
+    return NOT_AS_EXPECTED if strict and is_unexpected else OK

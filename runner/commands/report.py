@@ -11,12 +11,12 @@ from typing import Any
 from runner.commands.old_searches import completed, stacks_of
 from runner.commands.stored_secrets import learn_stored, masked_replay
 from runner.investigations.cells import Cell, Run
-from runner.model.answer import ANY_SEED, Answer, StoredCell, TestedStack
 from runner.model.errors import BadInput
 from runner.model.failure import Failure
 from runner.model.gpu import Gpu
 from runner.model.secrets import Masker
 from runner.model.stack import Stack, StackFacts, StackRequest
+from runner.model.stored import ANY_SEED, StoredCell, StoredResult, TestedStack
 from runner.model.trial import GpuMemory, TrialResult, TrialSummary
 from runner.model.workload import Workload
 from runner.store.lines import Row, Stored
@@ -41,6 +41,8 @@ class Example:
 
 @dataclass(frozen=True)
 class Entry:
+    """A cell with all its stored trials, and the few of them that a report shows in full."""
+
     cell: Cell
     examples: Sequence[Example]
     image: str | None
@@ -48,6 +50,8 @@ class Entry:
 
 @dataclass
 class Host:
+    """One GPU and driver of one machine, or its CPU, with the latest cells that ran there."""
+
     name: str
     gpu: Gpu | None
     engine: str
@@ -67,10 +71,12 @@ class Host:
 
 @dataclass
 class Report:
+    """The stored results that a report shows. Every secret in them has been masked."""
+
     finished: datetime
     hosts: list[Host] = field(default_factory=list)
     """Those with cells."""
-    searches: list[Answer] = field(default_factory=list)
+    searches: list[StoredResult] = field(default_factory=list)
     """Bisects before mitigations, and the newest first."""
     tested: dict[str, TestedStack] = field(default_factory=dict)
     outdated: int = 0
@@ -130,11 +136,11 @@ def gather(own: Path | None, others: Sequence[Path], masker: Masker, *, only_las
     return report
 
 
-def _copy(path: Path, store: ResultStore) -> list[Answer]:
+def _copy(path: Path, store: ResultStore) -> list[StoredResult]:
     answers = []
 
     def noted(row: Row) -> Row:
-        if isinstance(row.record, Answer):
+        if isinstance(row.record, StoredResult):
             answers.append(row.record)
         return row
 
@@ -142,8 +148,8 @@ def _copy(path: Path, store: ResultStore) -> list[Answer]:
     return answers
 
 
-def _wanted(answers: Sequence[Answer], only_last: bool) -> list[Answer]:
-    """That a job never reached a node is news only until the next run."""
+def _wanted(answers: Sequence[StoredResult], only_last: bool) -> list[StoredResult]:
+    """A job that never reached a node is reported only until the next run."""
     last = max(answers, key=lambda answer: answer.finished, default=None)
     return [
         answer
@@ -154,17 +160,17 @@ def _wanted(answers: Sequence[Answer], only_last: bool) -> list[Answer]:
     ]
 
 
-def _host_key(answer: Answer) -> tuple[object, ...]:
+def _host_key(answer: StoredResult) -> tuple[object, ...]:
     return answer.host, answer.is_placed, answer.gpu and (answer.gpu.uuid, answer.gpu.driver)
 
 
-def _subject(answer: Answer) -> str:
+def _subject(answer: StoredResult) -> str:
     """The same for a search and its repetition."""
     workloads = sorted((each.kind, each.settings) for each in answer.workloads)
     return repr([answer.kind, _host_key(answer), stacks_of(answer), workloads])
 
 
-def _renamed(search: Answer, names: _Names) -> Answer:
+def _renamed(search: StoredResult, names: _Names) -> StoredResult:
     shown = {each.name: names.of(each.name, each.kind, each.settings) for each in search.workloads}
 
     def renamed(part: dict[str, Any]) -> dict[str, Any]:
@@ -178,7 +184,7 @@ def _renamed(search: Answer, names: _Names) -> Answer:
 
 def _add_cells(
     report: Report,
-    ordered: Sequence[Answer],
+    ordered: Sequence[StoredResult],
     store: ResultStore,
     only_last: bool,
     names: _Names,
@@ -187,7 +193,7 @@ def _add_cells(
     # By host: each workload's last version, and what each stack last held.
     versions: dict[object, str] = {}
     contents: dict[object, StackFacts] = {}
-    latest: dict[object, tuple[Answer, StoredCell]] = {}
+    latest: dict[object, tuple[StoredResult, StoredCell]] = {}
     for answer in ordered:
         for stored in answer.cells:
             where = _host_key(answer)
@@ -237,7 +243,8 @@ def _has_changed(then: StackFacts | None, now: StackFacts | None) -> bool:
 
 
 def _entry(stored: StoredCell, store: ResultStore, run_id: str | None, masker: Masker) -> Entry:
-    request = StackRequest(name=stored.name, expect={"": stored.expected})
+    expect = {} if stored.expected == "pass" else {"": stored.expected}
+    request = StackRequest(name=stored.name, expect=expect)
     cell = Cell(
         Stack(**stored.stack.model_dump(), request=request),
         Workload(name=stored.workload, folder=Path(), survive=stored.survive),
