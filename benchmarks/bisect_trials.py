@@ -18,7 +18,7 @@ import runner
 from runner.diagnosis.failures import failure_of
 from runner.model.trial import TrialSummary
 from runner.search.change import MOST_TRIALS, Goal
-from runner.search.hunt import Hunt
+from runner.search.fault_searches import FaultSearches
 from runner.search.rates import CONFIDENCE
 
 Cell = tuple[int, float, float]
@@ -83,14 +83,14 @@ def bisect(versions: int, trial: Trial, clock: Clock | None = None) -> Blamed:
     clock = clock or Clock(prefetches=False)
     trials: list[list[TrialSummary]] = [[] for _ in range(versions)]
     for spent in range(MOST_TRIALS + 1):
-        hunt, built = Hunt(trials, (), Goal(), is_matched=False), clock.built
-        place = hunt.next_place(built, clock.build_cost)
-        if place is None or spent == MOST_TRIALS:
+        own, built = FaultSearches(trials, (), Goal(), is_matched=False), clock.built
+        index = own.next_index(built, clock.build_cost)
+        if index is None or spent == MOST_TRIALS:
             break
-        likely = hunt.likely_build(place, built, clock.build_cost) if clock.prefetches else None
-        clock.run_trial(place, likely)
-        trials[place].append(_FAILED if trial(place) else _PASSED)
-    answers = (answer for search in hunt.searches for answer in search.answers)
+        likely = own.likely_build(index, built, clock.build_cost) if clock.prefetches else None
+        clock.run_trial(index, likely)
+        trials[index].append(_FAILED if trial(index) else _PASSED)
+    answers = (answer for search in own.by_fault for answer in search.answers)
     return {(a.after, a.verdict == "fix") for a in answers if a.after is not None}
 
 

@@ -15,23 +15,23 @@ from runner.model.lock import Lock
 from runner.model.stack import Stack, StackFacts
 from runner.model.trial import TrialSummary
 from runner.model.workload import Workload
-from runner.search.change import Answer, Goal, Stretch, Verdict
-from runner.search.hunt import Hunt, Search
+from runner.search.change import ChangePoint, Goal, Interval, Verdict
+from runner.search.fault_searches import FaultSearch, FaultSearches
 from runner.stacks.axes import Axis
 from runner.workloads.bundle import WorkloadBundle
 
-_BEST_NEWS_FIRST = ("regression", "inconclusive", "fails-everywhere", "not-reproduced")
+_VERDICT_ORDER = ("regression", "inconclusive", "fails-everywhere", "not-reproduced")
 # An answer so far is reported from this confidence on, and again when that has moved by a step.
 _FIRST_REPORTED, _REPORTED_STEP = 0.7, 0.15
 
 
 @dataclass
-class Outcome:
-    """One answer, for one fault of one workload."""
+class FaultResult:
+    """A fault result is one answer for one fault of one workload. A change has its `blame`."""
 
     workload: Workload
-    search: Search
-    answer: Answer
+    search: FaultSearch
+    answer: ChangePoint
     blame: Blame | None = None
 
     @property
@@ -41,26 +41,26 @@ class Outcome:
     @property
     def cleared(self) -> list[int]:
         """The candidates in which the answer's rate is ruled out."""
-        places = self.search.stretches[0].places
-        return [places[0], places[-1]] if self.answer.rate_ruled_out else []
+        indices = self.search.intervals[0].indices
+        return [indices[0], indices[-1]] if self.answer.rate_ruled_out else []
 
 
 @dataclass
 class Bisection:
-    """What `bisect` found along one axis. It always has at least one outcome."""
+    """A bisection is what `bisect` found along one axis. `faults` is never empty."""
 
     axis: Axis
     goal: Goal
     run: RunInfo
     facts: dict[str, StackFacts] = field(default_factory=dict)
-    outcomes: list[Outcome] = field(default_factory=list)
-    """The changes first, the one that matters most leading."""
+    faults: list[FaultResult] = field(default_factory=list)
+    """The changes come first, led by the one that matters most."""
     untested: dict[int, str] = field(default_factory=dict)
     new_trials: int = 0
     reused_ids: list[str] = field(default_factory=list)
-    """Of the trials of other runs that count here."""
+    """These trials of other runs count here."""
     stopped: str | None = None
-    """Why it ended before it had run out of questions."""
+    """This says why it ended early, if it did."""
     interrupted: bool = False
     has_idle_passes: bool = False
     """Some passes never used the GPU."""
@@ -73,11 +73,11 @@ class Bisection:
 
     @property
     def verdict(self) -> Verdict:
-        return self.outcomes[0].answer.verdict
+        return self.faults[0].answer.verdict
 
     @property
-    def changes(self) -> list[Outcome]:
-        return [outcome for outcome in self.outcomes if outcome.answer.is_change]
+    def changes(self) -> list[FaultResult]:
+        return [fault for fault in self.faults if fault.answer.is_change]
 
     def facts_of(self, stack: Stack) -> StackFacts:
         return self.facts.get(stack.id, stack.facts)
@@ -91,7 +91,11 @@ def bisect(
     trials: Trials,
     emit: Emit,
 ) -> Bisection:
-    """Counts the stored trials too. If it is stopped, the result holds what is known."""
+    """Searches the axis for each workload, and counts the stored trials too.
+
+    It reports its board and its answer so far through `emit`. If it is stopped, the result holds
+    what is known.
+    """
     result, sampler = Bisection(axis, goal, trials.run), Sampler(trials)
     bisector = _Bisector(result, bundles, trials, sampler, emit)
     try:
@@ -102,7 +106,7 @@ def bisect(
     except (BudgetSpent, KeyboardInterrupt) as stop:
         result.interrupted = isinstance(stop, KeyboardInterrupt)
         result.stopped = str(stop) or "It was interrupted."
-        if not result.outcomes:
+        if not result.faults:
             bisector.conclude()
     result.facts, result.new_trials = sampler.measured, sampler.drawn
     result.has_idle_passes, result.with_own_seed = sampler.has_idle_passes, sampler.with_own_seed
@@ -127,21 +131,21 @@ class _Bisector:
             for bundle in bundles
         }
         self._counted: dict[str, list[TrialSummary]] = {}
-        """By the variant's id."""
-        self._reported: dict[str, Answer] = {}
+        """Each variant's trials are kept under its id."""
+        self._reported: dict[str, ChangePoint] = {}
         """The last answer so far of each workload."""
 
-    def _hunt(self, variants: Sequence[Variant]) -> Hunt:
+    def _searches(self, variants: Sequence[Variant]) -> FaultSearches:
         counted = [self._counted.get(variant.id, ()) for variant in variants]
         broken = {n for n, variant in enumerate(variants) if self._trials.problem(variant)}
         is_matched = variants[0].workload.match is not None
-        return Hunt(counted, broken, self._result.goal, is_matched)
+        return FaultSearches(counted, broken, self._result.goal, is_matched)
 
     def _contents_of(self, stack: Stack) -> tuple[StackFacts, Lock | None]:
         return self._sampler.facts(stack), self._trials.lock_of(stack)
 
     def count_stored(self) -> None:
-        """Only of the stacks that are built, since a trial's key depends on its build."""
+        """Counts only those of built stacks, since a trial's key depends on its build."""
         for variants in self._candidates.values():
             for variant in variants:
                 if self._trials.is_built(variant.stack):
@@ -177,40 +181,40 @@ class _Bisector:
     def search(self) -> None:
         """The workloads take turns, but one that has shown a failure goes first."""
         turns = list(self._candidates)
-        hunts = {name: self._hunt(variants) for name, variants in self._candidates.items()}
+        searches = {name: self._searches(variants) for name, variants in self._candidates.items()}
         while turns:
-            name = next((name for name in turns if hunts[name].is_on_a_trail), turns[0])
+            name = next((name for name in turns if searches[name].has_unsettled_failure), turns[0])
             variants = self._candidates[name]
-            hunt = hunts[name] = self._hunt(variants)
-            self._show(name, hunt)
-            self._report(name, hunt.searches[0].best_guess)
+            own = searches[name] = self._searches(variants)
+            self._show(name, own)
+            self._report(name, own.by_fault[0].best_guess)
             turns.remove(name)
             built = {n for n, stack in enumerate(self._stacks) if self._trials.is_built(stack)}
             cost = self._trials.build_cost()
-            if (place := hunt.next_place(built, cost)) is not None:
-                likely = hunt.likely_build(place, built, cost)
-                self._advance(variants[place], None if likely is None else self._stacks[likely])
-                hunts[name] = self._hunt(variants)
+            if (index := own.next_index(built, cost)) is not None:
+                likely = own.likely_build(index, built, cost)
+                self._advance(variants[index], None if likely is None else self._stacks[likely])
+                searches[name] = self._searches(variants)
                 turns.append(name)
 
-    def _show(self, workload: str, hunt: Hunt) -> None:
-        search = next((search for search in hunt.searches if search.unsettled), hunt.searches[0])
+    def _show(self, workload: str, own: FaultSearches) -> None:
+        search = next((search for search in own.by_fault if search.unsettled), own.by_fault[0])
         chances, name = search.chances(), self._axis.name
         rows = [
             BoardRow(
-                f"{name} {self._axis.values[place]}",
+                f"{name} {self._axis.values[index]}",
                 tally.failures,
                 tally.trials,
-                chances.get(place),
-                search.is_untestable(place),
+                chances.get(index),
+                search.is_untestable(index),
             )
-            for place, tally in enumerate(search.tallies)
+            for index, tally in enumerate(search.tallies)
         ]
         failure = search.example()
         title = f"{workload}: {failure.summary if failure else 'no failure yet'}"
         self._emit(Event("board", title, rows=tuple(rows)))
 
-    def _report(self, workload: str, guess: Answer | None) -> None:
+    def _report(self, workload: str, guess: ChangePoint | None) -> None:
         """Emits the answer so far if it is new, and an empty one if the last no longer holds."""
         last = self._reported.get(workload)
         if guess and last and replace(guess, confidence=last.confidence) == last:
@@ -227,19 +231,21 @@ class _Bisector:
         result = self._result
         for variants in self._candidates.values():
             workload = variants[0].bundle.workload
-            for search in self._hunt(variants).searches:
-                result.outcomes += [Outcome(workload, search, answer) for answer in search.answers]
-        result.outcomes.sort(key=_importance)
-        first = result.outcomes[0]
-        for place, variant in enumerate(self._candidates[first.workload.name]):
+            for search in self._searches(variants).by_fault:
+                result.faults += [
+                    FaultResult(workload, search, answer) for answer in search.answers
+                ]
+        result.faults.sort(key=_importance)
+        first = result.faults[0]
+        for index, variant in enumerate(self._candidates[first.workload.name]):
             if problem := self._trials.problem(variant):
-                result.untested[place] = str(problem)
-            elif failure := first.search.masked.get(place):
-                result.untested[place] = f"It always fails otherwise: {failure.line}"
+                result.untested[index] = str(problem)
+            elif failure := first.search.masked.get(index):
+                result.untested[index] = f"It always fails otherwise: {failure.line}"
         for change in result.changes:
             change.blame = first_blame(self._axis, *self._ends(change), self._contents_of)
 
-    def _ends(self, change: Outcome) -> tuple[Stack, Stack]:
+    def _ends(self, change: FaultResult) -> tuple[Stack, Stack]:
         assert change.answer.before is not None
         assert change.answer.after is not None
         return self._stacks[change.answer.before], self._stacks[change.answer.after]
@@ -251,26 +257,26 @@ class _Bisector:
             test = partial(self._test_hybrid, change)
             narrow(change.blame, *self._ends(change), self._contents_of, resolve, test)
 
-    def _test_hybrid(self, change: Outcome, hybrid: Stack) -> Hybrid:
-        """A search of its own, over the two ends with the hybrid between them."""
+    def _test_hybrid(self, change: FaultResult, hybrid: Stack) -> Hybrid:
+        """Runs a search of its own, over the two ends with the hybrid between them."""
         before, after = self._ends(change)
         bundle = self._candidates[change.workload.name][0].bundle
         three = [Variant(stack, bundle) for stack in (before, hybrid, after)]
         while True:
-            search = self._hunt(three).search_for(change.failure)
+            search = self._searches(three).search_for(change.failure)
             if search.masked or search.broken:
                 problem = self._trials.problem(three[1])
                 return Hybrid(hybrid, None, str(problem or "It fails otherwise."))
-            stretch = Stretch(range(3), search.tallies, search.goal)
-            if (answer := stretch.answer) and answer.verdict == change.answer.verdict:
+            interval = Interval(range(3), search.tallies, search.goal)
+            if (answer := interval.answer) and answer.verdict == change.answer.verdict:
                 return Hybrid(hybrid, "after" if answer.after == 1 else "before")
             if answer:
                 return Hybrid(hybrid, None, "It behaves as neither.")
-            place = stretch.next_place() if self._counted.get(three[1].id) else 1
-            self._advance(three[place])
+            index = interval.next_index() if self._counted.get(three[1].id) else 1
+            self._advance(three[index])
 
 
-def _sentence(guess: Answer, axis: Axis) -> str:
+def _sentence(guess: ChangePoint, axis: Axis) -> str:
     where = f"is the same with every {axis.name} version"
     if guess.before is not None and guess.after is not None:
         verb = "ends" if guess.verdict == "fix" else "begins"
@@ -279,6 +285,6 @@ def _sentence(guess: Answer, axis: Axis) -> str:
     return f"So far: the failure most likely {where} ({int(guess.confidence * 100)}%)."
 
 
-def _importance(outcome: Outcome) -> tuple[int, int]:
-    verdict = "regression" if outcome.answer.is_change else outcome.answer.verdict
-    return _BEST_NEWS_FIRST.index(verdict), outcome.search.rank
+def _importance(fault: FaultResult) -> tuple[int, int]:
+    verdict = "regression" if fault.answer.is_change else fault.answer.verdict
+    return _VERDICT_ORDER.index(verdict), fault.search.rank

@@ -23,25 +23,29 @@ _COMES_WITH_TORCH = (*pip_rules.DOMAIN_LIBRARIES, "triton")
 
 @dataclass(frozen=True)
 class Difference:
+    """A difference is one component whose version differs between two stacks."""
+
     name: str
     before: str | None
     after: str | None
     is_suspect: bool = True
-    """False for what only follows from another, such as a package that the new torch needs."""
+    """It is no suspect if it only follows from another, as a package that torch needs does."""
 
 
 @dataclass(frozen=True)
 class Hybrid:
-    """A build with some of the changes and not the others."""
+    """A hybrid is a build with some of a boundary's differences and not the others."""
 
     stack: Stack
     side: Literal["before", "after"] | None
-    """Which of the two it behaves as."""
+    """It behaves as this side of the boundary. If as neither, `problem` says why."""
     problem: str | None = None
 
 
 @dataclass
 class Blame:
+    """A blame lists what changed at a boundary, and the suspects that no hybrid has cleared."""
+
     changed: list[Difference]
     suspects: list[str]
     tried: list[Hybrid] = field(default_factory=list)
@@ -68,7 +72,7 @@ def narrow(
     resolve: Resolve,
     test: Callable[[Stack], Hybrid],
 ) -> None:
-    """Try each hybrid that could clear a suspect."""
+    """Tries each hybrid that could clear a suspect. `blame` holds the progress, if it stops."""
     for hybrid in _hybrids(before, after, blame, resolve):
         if len(blame.suspects) < 2:
             return
@@ -92,7 +96,7 @@ def _left(blame: Blame, unlike: Stack, hybrid: Stack, contents_of: ContentsOf) -
 
 
 def _hybrids(before: Stack, after: Stack, blame: Blame, resolve: Resolve) -> Iterator[Stack]:
-    """Each side with one thing from the other; then each with a third CUDA."""
+    """Yields each side with one thing from the other, and then each with a third CUDA."""
     swaps = [
         (own, change.name, value)
         for change in blame.changed
@@ -120,7 +124,7 @@ def _with(stack: Stack, name: str, value: str | None) -> StackRequest:
 
 
 def differences(one: Stack, other: Stack, contents_of: ContentsOf) -> list[Difference]:
-    """As measured, where that is known. Packages count only once both stacks are locked."""
+    """Compares versions as measured, where known. Packages count once both stacks are locked."""
     (first, first_lock), (second, second_lock) = contents_of(one), contents_of(other)
     found = [Difference(first.framework or "release", first.version, second.version)]
     found += [Difference(name, getattr(first, name), getattr(second, name)) for name in _FIELDS]
@@ -148,7 +152,7 @@ def _pinned(one: Stack, other: Stack) -> set[str]:
 
 
 def _packages(stack: Stack, lock: Lock | None) -> dict[str, str]:
-    """Without the framework and NVIDIA's libraries, which its measured versions stand for."""
+    """Leaves out the framework and NVIDIA's libraries, which the measured versions stand for."""
     own = stack.build.package if stack.build else None
     return {
         package.name: package.version

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from runner.search.belief import Tally
-from runner.search.change import MOST_TRIALS, RAREST, Goal, Verdict, stretches
+from runner.search.change import MOST_TRIALS, RAREST, Goal, Verdict, intervals
 
 MOST_CONFIDENCE = 0.999999
 T = TypeVar("T")
@@ -17,6 +17,8 @@ class Untestable(Exception):
 
 @dataclass(frozen=True)
 class Change(Generic[T]):
+    """A change is the result of `find_change`. Only a regression or a fix has its two sides."""
+
     verdict: Verdict
     before: T | None
     """The nearest testable candidate on the older side of a regression or a fix."""
@@ -50,17 +52,17 @@ def find_change(
     goal, tallies, trials = Goal(confidence, rarest), [Tally()] * len(ordered), 0
     untestable: set[int] = set()
     while True:
-        parts = stretches(tallies, untestable, goal)
+        parts = intervals(tallies, untestable, goal)
         unsettled = next((part for part in parts if part.answer is None), None)
         if unsettled is None or trials >= max_trials:
             break
-        place = unsettled.next_place()
+        index = unsettled.next_index()
         try:
-            failed = bool(trial(ordered[place]))
+            failed = bool(trial(ordered[index]))
         except Untestable:
-            untestable.add(place)
+            untestable.add(index)
         else:
-            tallies[place] += Tally(failed, not failed)
+            tallies[index] += Tally(failed, not failed)
             trials += 1
 
     answers = [part.answer or part.so_far() for part in parts]
@@ -73,7 +75,7 @@ def find_change(
         after=None if answer.after is None else ordered[answer.after],
         confidence=answer.confidence,
         trials=trials,
-        remaining=tuple(ordered[place] for place in answer.left_open),
-        untested=tuple(ordered[place] for place in sorted(untestable)),
+        remaining=tuple(ordered[index] for index in answer.left_open),
+        untested=tuple(ordered[index] for index in sorted(untestable)),
         rate_ruled_out=answer.rate_ruled_out,
     )

@@ -19,7 +19,7 @@ from runner.search.rates import CONFIDENCE, rate_ruled_out, trials_to_rule_out
 Verdict = Literal["regression", "fix", "not-reproduced", "fails-everywhere", "inconclusive"]
 RAREST = 0.1
 MOST_TRIALS = 2000
-_FLIP_EVIDENCE = math.log(2000)  # high, since it is looked for after every trial
+_REVERSAL_EVIDENCE = math.log(2000)  # high, since it is looked for after every trial
 _TRIALS_AHEAD = 6
 # A good side that has failed is harder to search than the prior's average, so the odds against
 # its change count this many times.
@@ -29,6 +29,8 @@ _FAILURES_TO_SETTLE = 3  # about what a stack needs to show on which side it is
 
 @dataclass(frozen=True)
 class Goal:
+    """A goal says how sure a search must be, and of how rare a failure."""
+
     confidence: float = CONFIDENCE
     rarest: float = RAREST
     """The lowest failure rate that is worth finding."""
@@ -42,8 +44,12 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Answer:
-    """Candidates are given by their index."""
+class ChangePoint:
+    """A change point is a search's verdict. It gives candidates by their index.
+
+    `before` and `after` are set for a regression or a fix, and only then. Every candidate between
+    the two was untestable.
+    """
 
     verdict: Verdict
     confidence: float
@@ -61,29 +67,33 @@ class Answer:
     def bad_end(self) -> int | None:
         return self.before if self.verdict == "fix" else self.after
 
-    def is_bad(self, place: int) -> bool:
-        """Whether the candidate is on the failing side of this change."""
+    def is_bad(self, index: int) -> bool:
+        """Returns whether the candidate is on the failing side of this change."""
         if self.bad_end is None:
             return False
-        return place <= self.bad_end if self.verdict == "fix" else place >= self.bad_end
+        return index <= self.bad_end if self.verdict == "fix" else index >= self.bad_end
 
     @property
     def left_open(self) -> range:
-        """Untestable candidates included. Empty where the change is pinned to one boundary."""
+        """The change lies among these, untestable ones included. A pinned change has none."""
         if self.before is not None and self.after is not None and self.after - self.before > 1:
             return range(self.before, self.after + 1)
         return range(self.remaining[0], self.remaining[-1] + 1) if self.remaining else range(0)
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """Testable candidates, over which the failure is taken to change at most once."""
+class Interval:
+    """An interval holds testable candidates, over which the failure changes at most once.
 
-    places: Sequence[int]
+    `tallies` has one entry for each of `indices`. Public methods take and return indices of the
+    whole range, and private ones positions within the interval.
+    """
+
+    indices: Sequence[int]
     tallies: Sequence[Tally]
     goal: Goal = field(default_factory=Goal)
-    is_extra: bool = False
-    """A second look at one side of a change. That nothing changes there is never reported."""
+    is_second_look: bool = False
+    """It is the good side of another change. That nothing changes here is never reported."""
 
     @cached_property
     def belief(self) -> Belief:
@@ -95,8 +105,8 @@ class Stretch:
 
     @cached_property
     def _likeliest(self) -> tuple[int, int, bool]:
-        """The likeliest change: its good and its bad candidate, and whether it is a fix."""
-        is_fix, older = divmod(int(self.belief.changes.argmax()), len(self.places) - 1)
+        """The likeliest change has this good and this bad candidate, and may be a fix."""
+        is_fix, older = divmod(int(self.belief.changes.argmax()), len(self.indices) - 1)
         return (older + 1, older, True) if is_fix else (older, older + 1, False)
 
     @cached_property
@@ -115,13 +125,13 @@ class Stretch:
     @property
     def _is_found(self) -> bool:
         # A second look is a second chance to be wrong, so it gets only a tenth of the risk.
-        risk = (1 - self.goal.confidence) / (10 if self.is_extra else 1)
+        risk = (1 - self.goal.confidence) / (10 if self.is_second_look else 1)
         return self._change_confidence >= 1 - risk
 
     @cached_property
-    def answer(self) -> Answer | None:
-        """None while more trials can settle it."""
-        if len(self.places) < 2:
+    def answer(self) -> ChangePoint | None:
+        """This is None while more trials can settle it."""
+        if len(self.indices) < 2:
             return self.so_far()
         if not self._has_failed:
             passes = min(self.tallies[0].passes, self.tallies[-1].passes)
@@ -129,39 +139,43 @@ class Stretch:
                 return None
             # The ends need not share the risk: this is wrong only if one that can fail did not.
             bound = rate_ruled_out(passes, self.goal.confidence)
-            return Answer("not-reproduced", self.goal.confidence, rate_ruled_out=bound)
-        if self._unseen() is not None:
+            return ChangePoint("not-reproduced", self.goal.confidence, rate_ruled_out=bound)
+        if self._missing_evidence() is not None:
             return None
         if self._is_found:
             return self._likeliest_change
         return (self._fails_everywhere or self.so_far()) if self._is_flat else None
 
     @property
-    def best_guess(self) -> Answer | None:
+    def best_guess(self) -> ChangePoint | None:
         """This is a change, or a failure everywhere, if one is likelier than not."""
-        if len(self.places) < 2 or not self._has_failed:
+        if len(self.indices) < 2 or not self._has_failed:
             return None
         guesses = self._likeliest_change, self._fails_everywhere
         return next((guess for guess in guesses if guess and guess.confidence > 0.5), None)
 
     @property
-    def _likeliest_change(self) -> Answer:
+    def _likeliest_change(self) -> ChangePoint:
         good, bad, is_fix = self._likeliest
-        before, after = sorted((self.places[good], self.places[bad]))
-        return Answer("fix" if is_fix else "regression", self._change_confidence, before, after)
+        before, after = sorted((self.indices[good], self.indices[bad]))
+        return ChangePoint(
+            "fix" if is_fix else "regression", self._change_confidence, before, after
+        )
 
     @property
-    def _fails_everywhere(self) -> Answer | None:
+    def _fails_everywhere(self) -> ChangePoint | None:
         if self.tallies[0].failures and self.tallies[-1].failures:
-            return Answer("fails-everywhere", min(self.belief.alike, 1.0))
+            return ChangePoint("fails-everywhere", min(self.belief.alike, 1.0))
         return None
 
     @property
     def _is_flat(self) -> bool:
-        # Stricter than for a change: it is judged at the rates that are hardest to tell apart.
-        return self.belief.alike >= 1 - (1 - self.goal.confidence) / (1 if self.is_extra else 3)
+        # This is stricter than for a change, since two close rates easily pass for one.
+        return self.belief.alike >= 1 - (1 - self.goal.confidence) / (
+            1 if self.is_second_look else 3
+        )
 
-    def _unseen(self) -> int | None:
+    def _missing_evidence(self) -> int | None:
         """A verdict rests on what was seen, never on inference alone. This is what it lacks."""
         tallies = self.tallies
         if self._is_found:
@@ -187,10 +201,10 @@ class Stretch:
         failing = sum((tally for tally in self.tallies if tally.failures), Tally())
         return failing.failures > 1 and not failing.passes
 
-    def so_far(self) -> Answer:
-        """With the shortest run of candidates that holds the change, if there is one."""
-        if len(self.places) < 2 or not self._has_failed:
-            return Answer("inconclusive", 0.0, remaining=tuple(self.places))
+    def so_far(self) -> ChangePoint:
+        """Returns "inconclusive", with the shortest run of candidates that holds any change."""
+        if len(self.indices) < 2 or not self._has_failed:
+            return ChangePoint("inconclusive", 0.0, remaining=tuple(self.indices))
         chances = self.belief.by_boundary / max(self.belief.changes.sum(), 1e-300)
         sums = [0.0, *accumulate(chances)]
         runs = (
@@ -200,65 +214,66 @@ class Stretch:
             if self._doubted(sums[first + length] - sums[first]) >= self.goal.confidence
         )
         first, last = next(runs, (0, len(chances)))
-        remaining = tuple(self.places[first : last + 1])
-        return Answer("inconclusive", self._change_confidence, remaining=remaining)
+        remaining = tuple(self.indices[first : last + 1])
+        return ChangePoint("inconclusive", self._change_confidence, remaining=remaining)
 
-    def likely_build(self, place: int, built: Collection[int], build_cost: float) -> int | None:
-        """The next to be built, if the trials from `place` on end as they are likeliest to."""
-        stretch = self
+    def likely_build(self, index: int, built: Collection[int], build_cost: float) -> int | None:
+        """Returns the next build, if each trial from `index` on has its likelier outcome."""
+        interval = self
         for _ in range(_TRIALS_AHEAD):
-            index, tallies = self.places.index(place), list(stretch.tallies)
-            fails = stretch.belief.chances_of_failure()[index] > 0.5
-            tallies[index] += Tally(int(fails), int(not fails))
-            if (stretch := replace(stretch, tallies=tallies)).answer:
+            position, tallies = self.indices.index(index), list(interval.tallies)
+            fails = interval.belief.chances_of_failure()[position] > 0.5
+            tallies[position] += Tally(int(fails), int(not fails))
+            if (interval := replace(interval, tallies=tallies)).answer:
                 return None
-            if (place := stretch.next_place(built, build_cost)) not in built:
-                return place
+            if (index := interval.next_index(built, build_cost)) not in built:
+                return index
         return None
 
-    def next_place(self, built: Collection[int] = (), build_cost: float = 0.0) -> int:
-        """The candidate to try. `build_cost` is in trials, for one that is not in `built`."""
+    def next_index(self, built: Collection[int] = (), build_cost: float = 0.0) -> int:
+        """Returns the candidate to try. One that is not `built` costs `build_cost` trials more."""
         if not self._has_failed:
             newest_first = self.tallies[-1].trials <= self.tallies[0].trials
-            return self.places[-1 if newest_first else 0]
-        if (unseen := self._unseen()) is not None:
-            return self.places[unseen]
+            return self.indices[-1 if newest_first else 0]
+        if (missing := self._missing_evidence()) is not None:
+            return self.indices[missing]
         if (gap := self._passing_between_certain_failures()) is not None:
-            return self.places[gap]
+            return self.indices[gap]
         gains = self.belief.gains()
         if build_cost and not self._looks_certain:
             # A build is paid for once, and serves all the trials that its stack will get.
             share = build_cost * self.belief.bad_rate / _FAILURES_TO_SETTLE
-            gains = gains / np.array([1 if place in built else 1 + share for place in self.places])
-        return self.places[int(gains.argmax())]
+            gains = gains / np.array([1 if index in built else 1 + share for index in self.indices])
+        return self.indices[int(gains.argmax())]
 
 
-def stretches(tallies: Sequence[Tally], untestable: Collection[int], goal: Goal) -> list[Stretch]:
-    """One, unless the trials show that the failure comes and goes again."""
-    places = [place for place in range(len(tallies)) if place not in untestable]
+def intervals(tallies: Sequence[Tally], untestable: Collection[int], goal: Goal) -> list[Interval]:
+    """Returns one interval, unless the trials show that the failure comes and goes again."""
+    indices = [index for index in range(len(tallies)) if index not in untestable]
     return [
-        Stretch(part, [tallies[place] for place in part], goal) for part in _parts(places, tallies)
+        Interval(part, [tallies[index] for index in part], goal)
+        for part in _parts(indices, tallies)
     ]
 
 
-def _parts(places: Sequence[int], tallies: Sequence[Tally]) -> Iterator[Sequence[int]]:
-    tried = [place for place in places if tallies[place].trials]
-    turn = _turn([tallies[place] for place in tried])
-    if turn is None:
-        yield places
+def _parts(indices: Sequence[int], tallies: Sequence[Tally]) -> Iterator[Sequence[int]]:
+    tried = [index for index in indices if tallies[index].trials]
+    reversal = _reversal([tallies[index] for index in tried])
+    if reversal is None:
+        yield indices
     else:
-        cut = places.index(tried[turn])
-        yield from _parts(places[: cut + 1], tallies)
-        yield from _parts(places[cut:], tallies)
+        cut = indices.index(tried[reversal])
+        yield from _parts(indices[: cut + 1], tallies)
+        yield from _parts(indices[cut:], tallies)
 
 
-def _turn(tallies: Sequence[Tally]) -> int | None:
+def _reversal(tallies: Sequence[Tally]) -> int | None:
     """Returns a candidate that fails clearly more, or clearly less, than one on each side of it."""
     if len(tallies) < 3:
         return None
     counts = np.array([(tally.failures, tally.passes, tally.trials) for tally in tallies], float)
     apart, rates = _fit(counts), counts[:, 0] / counts[:, 2]
-    differ = apart[:, None] + apart - _fit(counts[:, None] + counts) > _FLIP_EVIDENCE
+    differ = apart[:, None] + apart - _fit(counts[:, None] + counts) > _REVERSAL_EVIDENCE
     for middle in np.flatnonzero(differ.sum(axis=1) > 1):
         signs = (np.sign(rates - rates[middle]) * differ[middle]).tolist()
         if {-1, 1} & set(signs[:middle]) & set(signs[middle:]):

@@ -172,7 +172,7 @@ def test_spent_budget_leaves_what_is_known_and_the_next_search_counts_it():
     behave = fails_from("1.3.0", rate=0.5)
     first = search(cut := FakeTrials(behave, most_trials=9))
     assert (first.verdict, first.new_trials, first.interrupted) == ("inconclusive", 9, False)
-    assert 3 in first.outcomes[0].answer.left_open
+    assert 3 in first.faults[0].answer.left_open
 
     second = search(trials := FakeTrials(behave, earlier=cut, seed=0))
     assert (changes(second), second.reused_trials) == ([("regression", "1.2.0", "1.3.0")], 9)
@@ -195,7 +195,7 @@ def test_each_workload_has_its_own_answer_and_a_change_leads():
         return fails_from("1.6.0")(variant, chance) if is_lstm else passed()
 
     result = search(FakeTrials(behave), bundles=[bundle("conv"), bundle("lstm")])
-    found = [(each.workload.name, each.answer.verdict) for each in result.outcomes]
+    found = [(each.workload.name, each.answer.verdict) for each in result.faults]
     assert found == [("lstm", "regression"), ("conv", "not-reproduced")]
 
 

@@ -10,18 +10,18 @@ from hypothesis import strategies as st
 
 import runner
 from runner.search.belief import Belief, Tally
-from runner.search.change import Goal, Stretch, stretches
+from runner.search.change import Goal, Interval, intervals
 
 
 def search(rates, seed=0, **options):
     """None stands for a candidate that cannot be tested. Also returns the trials of each."""
     chance, tried = random.Random(seed), Counter()
 
-    def trial(place):
-        tried[place] += 1
-        if rates[place] is None:
+    def trial(index):
+        tried[index] += 1
+        if rates[index] is None:
             raise runner.Untestable
-        return chance.random() < rates[place]
+        return chance.random() < rates[index]
 
     return runner.find_change(range(len(rates)), trial, **options), tried
 
@@ -44,9 +44,9 @@ def test_random_failure_is_found(good, bad):
 
 
 def test_change_needs_more_evidence_once_its_good_side_has_failed():
-    clean = Stretch(range(2), [Tally(0, 12), Tally(8, 4)])
+    clean = Interval(range(2), [Tally(0, 12), Tally(8, 4)])
     assert clean.answer.confidence == pytest.approx(clean.belief.changes.max())
-    noisy = Stretch(range(2), [Tally(1, 13), Tally(9, 4)])
+    noisy = Interval(range(2), [Tally(1, 13), Tally(9, 4)])
     assert noisy.belief.changes.max() > 0.95
     assert noisy.answer is None
 
@@ -77,7 +77,7 @@ def test_untestable_candidate_is_stepped_round_and_never_asked_again():
     found, tried = search([0, 0, 0, None, None, 1, 1, None])
     assert (found.verdict, found.before, found.after) == ("regression", 2, 5)
     assert (found.remaining, found.untested) == ((2, 3, 4, 5), (3, 4, 7))
-    assert [tried[place] for place in found.untested] == [1] * 3
+    assert [tried[index] for index in found.untested] == [1] * 3
     assert search([None, 1, None])[0].verdict == "inconclusive"
 
 
@@ -120,15 +120,15 @@ def test_thousands_of_candidates_take_few_trials():
 
 def test_flip_back_splits_the_range():
     tallies = [Tally(0, 9), Tally(), Tally(6, 0), Tally(), Tally(0, 9)]
-    assert [list(part.places) for part in stretches(tallies, (), Goal())] == [[0, 1, 2], [2, 3, 4]]
+    assert [list(part.indices) for part in intervals(tallies, (), Goal())] == [[0, 1, 2], [2, 3, 4]]
     tallies[2] = Tally(1, 8)
-    assert len(stretches(tallies, (), Goal())) == 1
+    assert len(intervals(tallies, (), Goal())) == 1
 
 
 def test_dear_build_waits_while_a_built_stack_still_tells_something():
-    stretch = Stretch(range(8), [Tally(0, 3), *[Tally()] * 6, Tally(1, 2)])
-    assert stretch.next_place({0, 7}, build_cost=0) not in (0, 7)
-    assert stretch.next_place({0, 7}, build_cost=1000) in (0, 7)
+    interval = Interval(range(8), [Tally(0, 3), *[Tally()] * 6, Tally(1, 2)])
+    assert interval.next_index({0, 7}, build_cost=0) not in (0, 7)
+    assert interval.next_index({0, 7}, build_cost=1000) in (0, 7)
 
 
 @settings(max_examples=40, derandomize=True)

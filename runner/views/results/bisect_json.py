@@ -1,6 +1,6 @@
 """What `bisect --json` prints. It is also stored, and the bisect's document is made from it."""
 
-from runner.investigations.bisect import Bisection, Outcome
+from runner.investigations.bisect import Bisection, FaultResult
 from runner.search.rates import rate_ruled_out
 from runner.views.json_output import Json, bound_json, gpu_json
 from runner.views.next_commands import Commands
@@ -9,26 +9,26 @@ _OF_THE_FIRST_CHANGE = ("before", "after", "component", "workload", "signature")
 
 
 def bisect_json(result: Bisection, commands: Commands) -> Json:
-    first = result.outcomes[0]
-    changes = [_change(result, outcome, commands) for outcome in result.changes]
-    bounds = [outcome.answer.rate_ruled_out or 0 for outcome in result.outcomes]
+    first = result.faults[0]
+    changes = [_change(result, fault, commands) for fault in result.changes]
+    bounds = [fault.answer.rate_ruled_out or 0 for fault in result.faults]
     is_clear = result.verdict == "not-reproduced"
     return {
         "verdict": result.verdict,
         "confidence": first.answer.confidence,
         **{key: changes[0][key] if changes else None for key in _OF_THE_FIRST_CHANGE},
         "changes": changes,
-        "remaining": [_stack(result, place) for place in first.answer.left_open],
+        "remaining": [_stack(result, index) for index in first.answer.left_open],
         "untested": [
-            _stack(result, place) | {"reason": why} for place, why in result.untested.items()
+            _stack(result, index) | {"reason": why} for index, why in result.untested.items()
         ],
         **bound_json(max(bounds) if is_clear else None, bool(result.with_own_seed)),
-        "ruled_out_in": [_stack(result, place) for place in first.cleared],
+        "ruled_out_in": [_stack(result, index) for index in first.cleared],
         "trials": result.new_trials + result.reused_trials,
         "reused_trials": result.reused_trials,
         "axis": result.axis.name,
-        "candidates": [_stack(result, place) for place in range(len(result.axis.stacks))],
-        "searches": [_search(result, outcome, commands) for outcome in result.outcomes],
+        "candidates": [_stack(result, index) for index in range(len(result.axis.stacks))],
+        "searches": [_search(result, fault, commands) for fault in result.faults],
         "engine": result.run.engine,
         "host": result.run.host,
         "device": result.run.device,
@@ -39,31 +39,31 @@ def bisect_json(result: Bisection, commands: Commands) -> Json:
     }
 
 
-def _stack(result: Bisection, place: int) -> Json:
-    facts = result.facts_of(result.axis.stacks[place])
-    return facts.model_dump() | {"value": result.axis.values[place]}
+def _stack(result: Bisection, index: int) -> Json:
+    facts = result.facts_of(result.axis.stacks[index])
+    return facts.model_dump() | {"value": result.axis.values[index]}
 
 
-def _about(outcome: Outcome) -> Json:
-    failure = outcome.failure
+def _about(fault: FaultResult) -> Json:
+    failure = fault.failure
     return {
-        "workload": outcome.workload.name,
-        "verdict": outcome.answer.verdict,
-        "confidence": outcome.answer.confidence,
+        "workload": fault.workload.name,
+        "verdict": fault.answer.verdict,
+        "confidence": fault.answer.confidence,
         "signature": failure and failure.signature,
         "cause": failure and failure.cause,
         "error": failure and failure.line,
     }
 
 
-def _change(result: Bisection, outcome: Outcome, commands: Commands) -> Json:
-    answer, blame = outcome.answer, outcome.blame
+def _change(result: Bisection, fault: FaultResult, commands: Commands) -> Json:
+    answer, blame = fault.answer, fault.blame
     assert blame
     assert answer.before is not None
     assert answer.after is not None
     failing = result.axis.stacks[answer.before if answer.verdict == "fix" else answer.after]
-    may_have_cure = outcome.failure and outcome.failure.cause != "python_error"
-    return _about(outcome) | {
+    may_have_cure = fault.failure and fault.failure.cause != "python_error"
+    return _about(fault) | {
         "before": _stack(result, answer.before),
         "after": _stack(result, answer.after),
         "component": blame.component,
@@ -74,37 +74,37 @@ def _change(result: Bisection, outcome: Outcome, commands: Commands) -> Json:
             | {"behaves_as": hybrid.side, "reason": hybrid.problem}
             for hybrid in blame.tried
         ],
-        "second_fault": _second_fault(result, outcome),
-        "mitigate": commands.mitigate(failing, outcome.workload) if may_have_cure else None,
+        "second_fault": _second_fault(result, fault),
+        "mitigate": commands.mitigate(failing, fault.workload) if may_have_cure else None,
     }
 
 
-def _second_fault(result: Bisection, outcome: Outcome) -> Json | None:
+def _second_fault(result: Bisection, fault: FaultResult) -> Json | None:
     """What could have been missed, where the good end had too few trials to be called sound."""
-    tallies = outcome.search.tallies
-    tried = [place for place, tally in enumerate(tallies) if tally.trials]
-    end = tried[-1 if outcome.answer.verdict == "fix" else 0]
+    tallies = fault.search.tallies
+    tried = [index for index, tally in enumerate(tallies) if tally.trials]
+    end = tried[-1 if fault.answer.verdict == "fix" else 0]
     failures, passes = tallies[end].failures, tallies[end].passes
-    if outcome.workload.match is not None or failures or passes >= result.goal.passes_to_clear:
+    if fault.workload.match is not None or failures or passes >= result.goal.passes_to_clear:
         return None
     bound = rate_ruled_out(passes, result.goal.confidence)
     return {"value": result.axis.values[end], "passes": passes, "rate_ruled_out": bound}
 
 
-def _search(result: Bisection, outcome: Outcome, commands: Commands) -> Json:
-    search, failure, values = outcome.search, outcome.failure, result.axis.values
-    places, chances = range(len(values)), search.chances()
-    return _about(outcome) | {
-        "fault": next(n for n, other in enumerate(result.outcomes) if other.search is search),
+def _search(result: Bisection, fault: FaultResult, commands: Commands) -> Json:
+    search, failure, values = fault.search, fault.failure, result.axis.values
+    indices, chances = range(len(values)), search.chances()
+    return _about(fault) | {
+        "fault": next(n for n, other in enumerate(result.faults) if other.search is search),
         "summary": failure and failure.summary,
         "log": failure and commands.log(search.trial_with(failure).id),
         "trials": [tally.trials for tally in search.tallies],
         "failures": [tally.failures for tally in search.tallies],
-        "belief": [chances.get(place, 0.0) for place in places],
-        "untestable": [search.is_untestable(place) for place in places],
+        "belief": [chances.get(index, 0.0) for index in indices],
+        "untestable": [search.is_untestable(index) for index in indices],
         "fails_otherwise": bool(search.masked),
-        "remaining": [values[place] for place in outcome.answer.left_open],
-        **bound_json(outcome.answer.rate_ruled_out, outcome.workload.name in result.with_own_seed),
-        "ruled_out_in": [values[place] for place in outcome.cleared],
+        "remaining": [values[index] for index in fault.answer.left_open],
+        **bound_json(fault.answer.rate_ruled_out, fault.workload.name in result.with_own_seed),
+        "ruled_out_in": [values[index] for index in fault.cleared],
         "seconds_survived": round(search.seconds_survived, 3),
     }

@@ -10,7 +10,7 @@ from runner.diagnosis.failures import explain
 from runner.diagnosis.faults import name_faults_along
 from runner.model.trial import Observation, TrialSummary
 from runner.search.change import Goal
-from runner.search.hunt import Hunt
+from runner.search.fault_searches import FaultSearches
 
 LAUNCH = "RuntimeError: CUDA error: unspecified launch failure"
 ILLEGAL = "RuntimeError: CUDA error: an illegal memory access was encountered"
@@ -31,21 +31,21 @@ def failure_of(error):
     return explain(Observation(exit_code=1, log=f'  File "a.py", line {number or 1}\n{line}'))
 
 
-def hunt(releases, seed, match=None):
+def simulate(releases, seed, match=None):
     """Each release is {error: rate}. Returns the answers as text, and the releases that ran."""
     chance, trials = random.Random(seed), [[] for _ in releases]
     failures = {line: failure_of(line) for release in releases for line in release}
     for _ in range(2000):
-        found = Hunt(trials, (), Goal(), is_matched=match is not None)
-        place = found.next_place((), 0)
-        if place is None:
+        found = FaultSearches(trials, (), Goal(), is_matched=match is not None)
+        index = found.next_index((), 0)
+        if index is None:
             break
-        line = next((k for k, rate in releases[place].items() if chance.random() < rate), None)
+        line = next((k for k, rate in releases[index].items() if chance.random() < rate), None)
         outcome = "pass" if not line else "unrelated" if match and match not in line else "fail"
-        trials[place].append(TrialSummary("", 0, outcome, failures.get(line), 1, True, ()))
+        trials[index].append(TrialSummary("", 0, outcome, failures.get(line), 1, True, ()))
     answers = [
         f"{answer.verdict} {answer.before}-{answer.after}" if answer.is_change else answer.verdict
-        for search in found.searches
+        for search in found.by_fault
         for answer in search.answers
     ]
     return sorted(answers), sum(map(bool, trials))
@@ -132,22 +132,24 @@ CASES = {
 def test_each_change_is_found(case):
     releases, expected = CASES[case]
     is_random = any(rate < 1 for release in releases for rate in release.values())
-    found = [hunt(releases, seed)[0] for seed in range(20 if is_random else 1)]
+    found = [simulate(releases, seed)[0] for seed in range(20 if is_random else 1)]
     assert found.count(expected) >= 0.85 * len(found), found
 
 
 def test_another_crash_is_neither_pass_nor_failure():
     releases = [FINE] * 3 + [{MEMORY: 1}] + [{MEMORY: 0.3, LAUNCH: 1}] * 4
-    assert hunt(releases, 0, match="launch")[0] == ["regression 2-4"]
+    assert simulate(releases, 0, match="launch")[0] == ["regression 2-4"]
     releases = [{MEMORY: 0.5}] * 4 + [{MEMORY: 0.5, LAUNCH: 1}] * 4
-    assert [hunt(releases, n, match="launch")[0] for n in range(10)].count(["regression 3-4"]) >= 9
+    assert [simulate(releases, n, match="launch")[0] for n in range(10)].count(
+        ["regression 3-4"]
+    ) >= 9
 
 
 @pytest.mark.parametrize("error", [LAUNCH, NO_API])
 def test_certain_failure_runs_at_most_six_of_eight(error):
     for first in range(1, 8):
         for old, new in ((FINE, {error: 1}), ({error: 1}, FINE)):
-            assert hunt([old] * first + [new] * (8 - first), 0)[1] <= 6
+            assert simulate([old] * first + [new] * (8 - first), 0)[1] <= 6
 
 
 @pytest.mark.parametrize(
@@ -171,9 +173,11 @@ def test_stored_trial_without_a_place_is_of_the_same_fault():
 
 def trials_until_done(lines):
     trials = [[] for _ in lines]
-    while (place := Hunt(trials, (), Goal(), is_matched=False).next_place((), 0)) is not None:
-        failure = lines[place] and failure_of(lines[place])
-        trials[place].append(
+    while (
+        index := FaultSearches(trials, (), Goal(), is_matched=False).next_index((), 0)
+    ) is not None:
+        failure = lines[index] and failure_of(lines[index])
+        trials[index].append(
             TrialSummary("", 0, "fail" if failure else "pass", failure, 1, True, ())
         )
     return sum(map(len, trials))
@@ -192,28 +196,28 @@ def test_missing_api_is_believed_sooner_than_a_crash():
 
 def test_random_failure_still_has_its_good_end_cleared():
     settled = ["." * 28, "", "", "." * 20, "FFF.FFFFFF", "F"]
-    assert hunt_after(*settled, rarest=0.1).next_place((), 0) == 0
-    assert hunt_after("." * 29, *settled[1:], rarest=0.1).next_place((), 0) is None
+    assert searches_after(*settled, rarest=0.1).next_index((), 0) == 0
+    assert searches_after("." * 29, *settled[1:], rarest=0.1).next_index((), 0) is None
 
 
 def test_change_is_found_where_the_good_side_fails_too():
-    found = [hunt([{LAUNCH: 0.2}] * 4 + [{LAUNCH: 0.8}] * 4, seed)[0] for seed in range(5)]
+    found = [simulate([{LAUNCH: 0.2}] * 4 + [{LAUNCH: 0.8}] * 4, seed)[0] for seed in range(5)]
     assert found == [["regression 3-4"]] * 5
 
 
-def hunt_after(*patterns, rarest=0.3):
+def searches_after(*patterns, rarest=0.3):
     failure = failure_of(ILLEGAL)
     kinds = {".": ("pass", None), "F": ("fail", failure)}
     trials = [[TrialSummary("", 0, *kinds[mark], 1, True, ()) for mark in p] for p in patterns]
-    return Hunt(trials, (), Goal(rarest=rarest), is_matched=False)
+    return FaultSearches(trials, (), Goal(rarest=rarest), is_matched=False)
 
 
 def test_two_lucky_passes_beside_a_change_do_not_settle_it():
-    assert hunt_after("." * 11, ".", ".", ".", "..", "FFFF").next_place((), 0) == 4
-    assert hunt_after("." * 11, ".", ".", ".", "." * 6, "FFFF").next_place((), 0) is None
+    assert searches_after("." * 11, ".", ".", ".", "..", "FFFF").next_index((), 0) == 4
+    assert searches_after("." * 11, ".", ".", ".", "." * 6, "FFFF").next_index((), 0) is None
 
 
 def test_stack_to_fetch_ahead_is_the_other_end_and_then_the_middle():
-    assert hunt_after(*[""] * 8).likely_build(7, (), 0) == 0
-    assert hunt_after(*[""] * 7, ".").likely_build(0, {7}, 0) is None
-    assert hunt_after(*[""] * 7, "F").likely_build(0, {7}, 0) in (3, 4)
+    assert searches_after(*[""] * 8).likely_build(7, (), 0) == 0
+    assert searches_after(*[""] * 7, ".").likely_build(0, {7}, 0) is None
+    assert searches_after(*[""] * 7, "F").likely_build(0, {7}, 0) in (3, 4)
