@@ -205,9 +205,10 @@ def targets(flags: argparse.Namespace) -> Iterator[tuple[str, float, bool]]:
         is_met = certain.trials <= MOST_IF_CERTAIN
         yield f"trials of a certain failure, at most {MOST_IF_CERTAIN}", certain.trials, is_met
     searches: dict[str, Search] = {"find_change": library, "bisect": bisect}
+    grid = [(int(flags.cell[0]), flags.cell[1], flags.cell[2])] if flags.cell else GRID
     for name, search in searches.items():
         if name in flags.parts:
-            wrong = max(own.risk for own in table(name, search, GRID, flags).values())
+            wrong = max(own.risk for own in table(name, search, grid, flags).values())
             yield f"{name}: worst cell, under {MOST_WRONG}", wrong, wrong < MOST_WRONG
 
 
@@ -219,6 +220,7 @@ def main() -> int:
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--confidence", type=float, default=CONFIDENCE, help="for find_change")
+    parser.add_argument("--cell", nargs=3, type=float, help="versions, good and bad rate: no grid")
     flags = parser.parse_args()
     if "waiting" in flags.parts:
         show_waiting(flags.searches)
