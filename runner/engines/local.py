@@ -30,7 +30,7 @@ from runner.recipes.recipe import LOCK_FILE, Recipe
 from runner.stacks.indexes.sources import Sources
 
 NO_ISOLATION = "It has no isolation: workloads run as you, with your files and network."
-_COMPLETE = ".complete"
+COMPLETE = ".complete"
 _MOST_PROTECTED_LINKS = 1000  # each takes a mount of its own
 _CACHE_LOCK = "install.lock"
 """Shared by those that install, and held alone to remove."""
@@ -60,7 +60,7 @@ class LocalEngine:
 
     def find(self, recipe: Recipe) -> Installed | None:
         folder = self._folder(recipe)
-        if not (folder / _COMPLETE).exists():
+        if not (folder / COMPLETE).exists():
             return None
         return Installed(str(folder / "env/bin/python"), recipe.digest, ours=True)
 
@@ -80,7 +80,7 @@ class LocalEngine:
                 shutil.rmtree(folder, ignore_errors=True)
                 try:
                     self._install_steps(recipe, folder, log)
-                    write_atomically(folder / _COMPLETE, "")
+                    write_atomically(folder / COMPLETE, "")
                 except BaseException:
                     shutil.rmtree(folder, ignore_errors=True)
                     raise
@@ -90,7 +90,7 @@ class LocalEngine:
         """What killed installs left, which is certain only while none is under way."""
         with suppress(OSError), (self._cache / _CACHE_LOCK).open("r+") as lock:
             if try_lock(lock.fileno(), if_unsupported=False):
-                unfinished = [f for f in self._stacks.glob("*") if not (f / _COMPLETE).exists()]
+                unfinished = [f for f in self._stacks.glob("*") if not (f / COMPLETE).exists()]
                 temporary = (self._downloads.glob(p) for p in ("tmp*", "uv/.tmp*", "conda/.*"))
                 for folder in chain(unfinished, *temporary):
                     shutil.rmtree(folder, ignore_errors=True)
@@ -223,7 +223,7 @@ def in_use(installed: Installed) -> Iterator[None]:
         yield
         return
     try:
-        mark = (Path(installed.location).parents[2] / _COMPLETE).open()
+        mark = (Path(installed.location).parents[2] / COMPLETE).open()
     except OSError as error:
         raise StackUnavailable("It was removed by another cudamatrix. Run again.") from error
     with mark:
@@ -232,9 +232,9 @@ def in_use(installed: Installed) -> Iterator[None]:
 
 
 def _remove_unless_used(folder: Path) -> bool:
-    with suppress(OSError), (folder / _COMPLETE).open("r+") as mark:
+    with suppress(OSError), (folder / COMPLETE).open("r+") as mark:
         if not try_lock(mark.fileno()):
             return False
-    (folder / _COMPLETE).unlink(missing_ok=True)
+    (folder / COMPLETE).unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
     return True

@@ -38,7 +38,7 @@ sys.path[:0] = [os.path.join(home, "code"), os.path.join(home, "agent-only")]
 from {GUEST_PACKAGE}.agent import main
 main(home)
 """
-ArchiveKind = Literal["workspace", "ptx cache"]
+ArchiveKind = Literal["workspace", "ptx_cache", "saved_inputs"]
 _BUILD_SCRIPTS = ("install.py", "toolchain.py")
 _CHUNK = 1 << 20
 _SILENCE_LIMIT = 240  # seconds; the agent speaks every second while a trial runs

@@ -69,7 +69,7 @@ class Scheduler:
         self._repeated: dict[str, list[TrialResult]] = defaultdict(list)
         self._workloads_seen_to_run: set[str] = set()
         self._started, self._new_trials = monotonic(), 0
-        self._trial_seconds, self._build_seconds = 0.0, _USUAL_BUILD_SECONDS
+        self._trial_seconds = self._longest_build = 0.0
 
     def get(self, variant: Variant, seed: int, label: str = "") -> TrialResult:
         self._check_budget()
@@ -98,8 +98,8 @@ class Scheduler:
         with self._remembering_problem(variant):
             if worker := self._worker(variant):
                 info.engine, info.inherited = worker.built.engine.name, worker.inherited
-                self._progress(variant).begin(f"Running {workload.name}")
-                info.facts = worker.measure(workload).facts
+                self._progress(variant).begin(_activity(variant))
+                info.facts = worker.measure(variant).facts
                 if not is_written_for(workload, framework := info.facts.framework):
                     raise StackUnavailable(f"{workload.name} is not written for {framework}.")
                 info.predicted = worker.predict_for(workload)
@@ -118,6 +118,10 @@ class Scheduler:
     def repeated(self, variant: Variant) -> Sequence[TrialResult]:
         return self._repeated[variant.id]
 
+    def saved_inputs(self, variant: Variant) -> Mapping[int, bytes]:
+        worker = self._worker(variant)
+        return worker.saved_inputs if worker else {}
+
     def is_built(self, stack: Stack) -> bool:
         if stack.id not in self._looked_for:
             self._looked_for.add(stack.id)
@@ -128,7 +132,9 @@ class Scheduler:
         return self._locks.get(stack.id)
 
     def build_cost(self) -> float:
-        return self._build_seconds * self._new_trials / (self._trial_seconds or 1.0)
+        # The longest wait, since the others were for builds that had been begun ahead.
+        seconds = self._longest_build or _USUAL_BUILD_SECONDS
+        return seconds * self._new_trials / (self._trial_seconds or 1.0)
 
     def prefetch(self, stack: Stack) -> None:
         if not self._builds.prefetcher.was_busy_since(monotonic()):
@@ -184,7 +190,7 @@ class Scheduler:
                 self.close()  # so that the others can make room
                 started = monotonic()
                 built = self._builds.get(stack)
-                self._build_seconds = monotonic() - started
+                self._longest_build = max(self._longest_build, monotonic() - started)
         except BudgetSpent:
             raise
         except Exception as error:
@@ -252,7 +258,7 @@ class Scheduler:
         if seed in ids:
             return self._store.find(ids[seed]), False
         worker.set_up(variant.bundle)
-        progress = replace(self._progress(variant), activity=f"Running {workload.name}")
+        progress = replace(self._progress(variant), activity=_activity(variant))
         report = partial(_report, progress, label, workload.survive, monotonic())
         report("")
         trial = worker.run_trial(variant, seed, report, self._repeated[variant.id].append)
@@ -261,6 +267,11 @@ class Scheduler:
 
     def _progress(self, variant: Variant) -> Progress:
         return Progress(self._context.emit, variant.stack.id, kind="trial")
+
+
+def _activity(variant: Variant) -> str:
+    name, method = variant.workload.name, variant.method
+    return f"Running {name}" + (f" with {method}" if method not in (None, name) else "")
 
 
 def _within(scope: Scope, variant: Variant) -> tuple[Scope, str]:

@@ -1,6 +1,8 @@
 """Keeping one stack open on one device, for as long as the same session fits."""
 
+import io
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO
@@ -32,6 +34,8 @@ class SessionCache:
         self._workspace: str | None = None
         self._has_run_a_trial = False
         self._ptx_cache: IO[bytes] | None = None
+        self.saved_inputs: dict[int, bytes] = {}
+        """Of the last trial that saved any. They are the user's data, so they are never stored."""
 
     def close(self) -> None:
         self._open = self._workspace = None
@@ -76,7 +80,7 @@ class SessionCache:
         self.set_up(bundle)
         with self.session(bundle.workload.sandbox) as session:
             if is_alone and self._ptx_cache:
-                session.load(self._ptx_cache, "ptx cache")
+                session.load(self._ptx_cache, "ptx_cache")
             self._has_run_a_trial = True
             try:
                 seen = self._run(session, spec, on_line)
@@ -84,8 +88,11 @@ class SessionCache:
                 seen = self._run(session, spec, on_line)
             if is_alone:
                 saved = tempfile.TemporaryFile()  # noqa: SIM115
-                session.save(saved, "ptx cache")
+                session.save(saved, "ptx_cache")
                 self._ptx_cache = saved
+            if seen.findings and seen.findings.has_saved_inputs:
+                session.save(inputs := io.BytesIO(), "saved_inputs")
+                self.saved_inputs = _tensor_files(inputs)
         return seen
 
     def _run(self, session: Session, spec: TrialSpec, on_line: OnLine) -> Observation:
@@ -106,3 +113,8 @@ class SessionCache:
         changed = (copy.first_change() for copy in self._copies if not copy.mount.writable)
         written = next(filter(None, changed), None)
         return seen.model_copy(update={"wrote_read_only": shown(written)}) if written else seen
+
+
+def _tensor_files(archive: IO[bytes]) -> dict[int, bytes]:
+    with zipfile.ZipFile(archive) as files:
+        return {int(name): files.read(name) for name in files.namelist()}

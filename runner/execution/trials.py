@@ -89,6 +89,9 @@ class Trials(Protocol):
     def repeated(self, variant: Variant) -> Sequence[TrialResult]:
         """Returns the trials that the machine disturbed, and that were therefore run again."""
 
+    def saved_inputs(self, variant: Variant) -> Mapping[int, bytes]:
+        """Returns a file for each tensor that a traced trial has just saved, by its index."""
+
     def is_built(self, stack: Stack) -> bool: ...
 
     def lock_of(self, stack: Stack) -> Lock | None:

@@ -34,7 +34,13 @@ class Variant:
     timeout: float | None = None
     survive: float | None = None
     workaround: str | None = None
-    """The name of the workaround that these changes make."""
+    """The names of the workarounds that these changes make."""
+    method: str | None = None
+    """The name of the way in which these changes watch or replay a failure."""
+    launcher: tuple[str, ...] = ()
+    """A program with its arguments, which is given the workload's command to run."""
+    in_new_process: bool = False
+    """Is never forked."""
     on_cpu: bool = False
     """Runs on the CPU even where the scheduler has a GPU."""
 
@@ -42,22 +48,25 @@ class Variant:
     def workload(self) -> Workload:
         """The bundle's workload with this variant's changes."""
         own = self.bundle.workload
-        changes = {
+        changes: dict[str, object] = {
             "env": {**own.env, **self.env},
             "args": own.args + self.builtin_args,
             "timeout": self.timeout or own.timeout,
             "survive": self.survive or own.survive,
         }
+        if self.in_new_process and own.isolation == "fork":
+            changes["isolation"] = "process"
         return own.model_copy(update=changes)
 
     @cached_property
     def id(self) -> str:
         """Tells the variants of one command apart. Unlike the key, it takes no build."""
         workload = [self.workload.name, self.bundle.digest, _settings(self.workload)]
-        return digest([self.stack.id, workload, self.on_cpu])
+        return digest([self.stack.id, workload, self.on_cpu, self.launcher, self.in_new_process])
 
     def spec(self, framework: str | None, on_gpu: bool) -> TrialSpec:
-        return self.bundle.spec(self.workload, framework, on_gpu)
+        spec = self.bundle.spec(self.workload, framework, on_gpu)
+        return spec.model_copy(update={"argv": self.launcher + spec.argv})
 
 
 def trial_key(variant: Variant, built: BuiltStack, gpu: Gpu | None, conditions: str) -> str:
@@ -72,7 +81,7 @@ def trial_key(variant: Variant, built: BuiltStack, gpu: Gpu | None, conditions: 
             "stack": built.installed.identity,
             "workload": variant.bundle.digest,
             "builtin": _builtin_code() if workload.builtin else None,
-            "settings": _settings(workload),
+            "settings": [*_settings(workload), *variant.launcher],
             "isolation": workload.isolation,
             "sandbox": [sandbox.network, sandbox.root, sandbox.capabilities, sandbox.shm_size],
             "mounts": [[str(m.source), m.target, m.writable] for m in sandbox.mounts],

@@ -86,6 +86,10 @@ class Worker:
     def inherited(self) -> Mapping[str, str]:
         return self._inherited or {}
 
+    @property
+    def saved_inputs(self) -> Mapping[int, bytes]:
+        return self._sessions.saved_inputs
+
     def close(self) -> None:
         self._sessions.close()
 
@@ -102,12 +106,17 @@ class Worker:
     def set_up(self, bundle: WorkloadBundle) -> None:
         self._persist(partial(self._sessions.set_up, bundle))
 
-    def measure(self, workload: Workload) -> Measured:
-        key, built = digest([workload.env, workload.sandbox.root]), self.built
+    def measure(self, variant: Variant) -> Measured:
+        """It takes an import, so a variant's variables count only if they choose libraries."""
+        workload, built = variant.bundle.workload, self.built
+        env = workload.env | {
+            k: v for k, v in variant.env.items() if k.startswith(("LD_", "PYTHON"))
+        }
+        key = digest([env, workload.sandbox.root])
         if key not in self._measured:
             on_wait = self._progress.begin
             question = partial(
-                measure, stack=built.stack, lock=built.lock, env=workload.env, on_wait=on_wait
+                measure, stack=built.stack, lock=built.lock, env=env, on_wait=on_wait
             )
             self._measured[key] = self._ask(workload, question)
         return self._measured[key]
@@ -164,7 +173,7 @@ class Worker:
         self, variant: Variant, seed: int, on_line: OnLine
     ) -> tuple[TrialResult, HostFault | None]:
         workload, bundle, stack = variant.workload, variant.bundle, self.built.stack
-        measured, key, started = self.measure(workload), self.key(variant), monotonic()
+        measured, key, started = self.measure(variant), self.key(variant), monotonic()
         spec = variant.spec(measured.facts.framework, on_gpu=self._gpu is not None)
         spec = spec.model_copy(update={"seed": seed})
         mask = masker_for(workload)
@@ -206,6 +215,7 @@ class Worker:
             workload_digest=bundle.digest,
             builtin=shlex.join([str(workload.builtin), *workload.args]) if is_plain else None,
             workaround=variant.workaround,
+            method=variant.method,
             disturbance=fault.reason if fault else None,
         )
         self._sink.add(result)

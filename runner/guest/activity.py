@@ -50,7 +50,7 @@ class Activity:
 
     def is_hung(self, deadline: float) -> Optional[bool]:
         """From the deadline on. None while it is too early to say."""
-        for pid in set(filter(_handles_the_signal, self._counters)) - set(self._asked):
+        for pid in {p for p in self._counters if handles_signal(p, NOTE_SIGNAL)} - set(self._asked):
             self._asked.append(pid)
             self._just_asked.append(pid)
             with contextlib.suppress(OSError):
@@ -75,9 +75,9 @@ def _counters(pid: int) -> Tuple[int, int, int]:
     return ticks, read, written
 
 
-def _handles_the_signal(pid: int) -> bool:
+def handles_signal(pid: int, number: int) -> bool:
     with contextlib.suppress(OSError, KeyError):
         status = Path("/proc/%d/status" % pid).read_text(errors="replace")
         masks = {name: int(mask, 16) for name, mask in re.findall(r"Sig(Cgt|Blk):\s+(\w+)", status)}
-        return bool(masks["Cgt"] & ~masks["Blk"] & 1 << (NOTE_SIGNAL - 1))
+        return bool(masks["Cgt"] & ~masks["Blk"] & 1 << (number - 1))
     return False

@@ -16,7 +16,7 @@ from typing import Any, Dict, Union
 
 from . import driver, processes, read_only
 from .trial import HostGone, TrialRunner
-from .workspace import OWNER_FILE, OWNER_VARIABLE, PtxCache, Workspace, remove
+from .workspace import OWNER_FILE, OWNER_VARIABLE, PtxCache, SavedInputs, Workspace, remove
 
 
 def send(**message: Any) -> None:
@@ -35,12 +35,11 @@ def answer(request: Dict[str, Any], runner: TrialRunner, home: str) -> Any:
         Path(home, "certificates.pem").write_text(request["bundle"])
         return os.environ.update(dict.fromkeys(request["variables"], home + "/certificates.pem"))
     if operation in ("put", "pack", "get"):
-        is_workspace = request["what"] == "workspace"
-        return _carry(request, workspace if is_workspace else runner.folder.ptx_cache)
+        return _carry(request, getattr(runner.folder, request["what"]))
     return runner.run(request["spec"], request["gpu"], lambda line: send(line=line))
 
 
-def _carry(request: Dict[str, Any], cargo: Union[Workspace, PtxCache]) -> Any:
+def _carry(request: Dict[str, Any], cargo: Union[Workspace, PtxCache, SavedInputs]) -> Any:
     if request["op"] == "pack":
         return cargo.pack()
     with cargo.archive.open("ab" if request["op"] == "put" else "rb") as file:

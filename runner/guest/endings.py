@@ -28,6 +28,11 @@ def note(**facts: Any) -> None:
         file.write(json.dumps(dict(facts, pid=os.getpid())) + "\n")
 
 
+def own_file(kind: str) -> str:
+    """The path of a file for this process alone, beside the notes."""
+    return "%s.%s.%d" % (_notes, kind, os.getpid())
+
+
 def install() -> None:
     sys.excepthook = _note_exception
     atexit.register(_at_exit)

@@ -28,6 +28,13 @@ class Notes:
     def values(self, key: str, pid: Optional[int] = None) -> List[Any]:
         return [note[key] for note in self._notes if key in note and pid in (None, note["pid"])]
 
+    def by_process(self, key: str) -> List[Tuple[int, Any]]:
+        return [(note["pid"], note[key]) for note in self._notes if key in note]
+
+    def file_of(self, kind: str, pid: object) -> Path:
+        """What `endings.own_file` named in that process."""
+        return Path("%s.%s.%s" % (self._path, kind, pid))
+
     @property
     def first_pid(self) -> Optional[int]:
         return int(self._notes[0]["pid"]) if self._notes else None
@@ -39,7 +46,7 @@ class Notes:
 
     def observation(self, output: str, memory: Optional[Json], left: List[int]) -> Json:
         """`output` is the trial's stdout, as /proc names it. `left` ran on after its end."""
-        uses, switched = self.values("used_gpu"), self.values("switched")
+        uses, switches = self.values("used_gpu"), self._switches()
         if memory:
             uses.append(memory["peak"] - memory["before"] > _CONTEXT_MIB)
         commands = [note["pid"] for note in self._notes if "began" in note]
@@ -52,7 +59,8 @@ class Notes:
         )
         return {
             "used_gpu": any(uses) if uses else None,
-            "switched": all(switched) if switched else None,
+            "switched": all(state is True for state in switches.values()) if switches else None,
+            "switches": switches,
             "python_raised": self._has_raised(),
             "python_began": bool(commands),
             "python_killed": any(
@@ -69,6 +77,14 @@ class Notes:
                 :_MOST_KEPT
             ],
         }
+
+    def _switches(self) -> Json:
+        """A switch is in effect only if every note of every process says so."""
+        states: Json = {}
+        for name, state in self.values("switch"):
+            if states.get(name, True) is True:
+                states[name] = state
+        return states
 
     def _has_raised(self) -> bool:
         # None as each Python of the command starts, and then its exception if it dies of one.

@@ -8,6 +8,7 @@ import time
 from typing import Callable, Dict, Iterator, List, Optional
 
 DEADLINE_MARK = "[cudamatrix: stopped at the deadline]"
+PROCESS_MARK = "[cudamatrix: the threads of process"
 UNCAUGHT = r"Exception in thread .*:$|Process \S+:$"
 """What Python prints before the traceback of a thread or of a child of `multiprocessing`."""
 MATCH_SECONDS = 5.0

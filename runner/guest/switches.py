@@ -1,6 +1,7 @@
 """Workarounds that are applied to an unchanged script, as it imports torch.
 
-Each says when it has really changed something, and whether the script has undone that.
+The host names them in one variable. Each notes when it has really changed something, and whether
+the script has undone that. A workaround's `rewrite` names one of the functions here.
 """
 
 import atexit
@@ -8,30 +9,53 @@ import contextlib
 import functools
 import importlib
 import inspect
+import json
 import os
 from typing import Any, Callable, Dict, List
 
-Report = Callable[[bool], None]
+from .endings import note
 
-VARIABLES = {
-    "launch-blocking": ("CUDA_LAUNCH_BLOCKING", "1"),
-    "cublas-workspace": ("CUBLAS_WORKSPACE_CONFIG", ":4096:2"),
-}
+Report = Callable[[Any], None]
+"""Gets whether the switch is in effect, or the text of the error that it raised."""
+
+VARIABLE = "CUDAMATRIX_SWITCHES"
 _ONLY_WITH_WORKERS = ("prefetch_factor", "persistent_workers", "timeout", "multiprocessing_context")
+_WITHOUT_GRAPHS = {"reduce-overhead": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 
 
-def at_start(name: str, report: Report) -> None:
-    if name in VARIABLES:
-        variable, value = VARIABLES[name]
-        _hold(lambda: os.environ.get(variable) == value, report)
+def _switches() -> List[Dict[str, Any]]:
+    return list(json.loads(os.environ.get(VARIABLE, "[]")))
 
 
-def after_import(name: str, torch: Any, report: Report) -> None:
-    if name in _IN_TORCH:
-        _IN_TORCH[name](torch, report)
+def _note(name: str, state: Any) -> None:
+    note(switch=[name, state])
 
 
-def _hold(is_set: Callable[[], bool], report: Report) -> None:
+def at_start() -> None:
+    for switch in _switches():
+        given = {name: os.environ.get(name) for name in switch["variables"]}
+        if given:
+            _hold(functools.partial(_has, given), functools.partial(_note, switch["name"]))
+
+
+def _has(variables: Dict[str, Any]) -> bool:
+    return all(os.environ.get(name) == value for name, value in variables.items())
+
+
+def after_import(torch: Any) -> None:
+    for switch in _switches():
+        report = functools.partial(_note, switch["name"])
+        try:
+            if switch["rewrite"]:
+                globals()["_" + switch["rewrite"]](torch, report)
+            elif switch["code"]:
+                exec(switch["code"], {"torch": torch})
+                _hold(functools.partial(eval, switch["holds"], {"torch": torch}), report)
+        except Exception as error:
+            report("%s: %.200s" % (type(error).__name__, error))
+
+
+def _hold(is_set: Callable[[], Any], report: Report) -> None:
     def check() -> None:
         with contextlib.suppress(Exception):
             report(bool(is_set()))
@@ -40,21 +64,10 @@ def _hold(is_set: Callable[[], bool], report: Report) -> None:
     atexit.register(check)
 
 
-def _cudnn_off(torch: Any, report: Report) -> None:
-    torch.backends.cudnn.enabled = False
-    _hold(lambda: not torch.backends.cudnn.enabled, report)
-
-
-def _anomaly_mode(torch: Any, report: Report) -> None:
-    torch.autograd.set_detect_anomaly(True)
-    _hold(torch.is_anomaly_enabled, report)
-
-
 def _deterministic(torch: Any, report: Report) -> None:
     cudnn = torch.backends.cudnn
     cudnn.deterministic, cudnn.benchmark = True, False
-    # Before `warn_only`, this would make some operations raise, which is no workaround.
-    with contextlib.suppress(AttributeError, TypeError):
+    with contextlib.suppress(AttributeError, TypeError):  # before torch 1.11
         torch.use_deterministic_algorithms(True, warn_only=True)
     _hold(lambda: cudnn.deterministic and not cudnn.benchmark, report)
 
@@ -123,11 +136,12 @@ def _no_workers(torch: Any, report: Report) -> None:
     _rewrite(_loader(), "__init__", dismiss, report)
 
 
-_IN_TORCH = {
-    "cudnn-off": _cudnn_off,
-    "anomaly-mode": _anomaly_mode,
-    "deterministic": _deterministic,
-    "no-dropout": _no_dropout,
-    "smaller-batch": _smaller_batch,
-    "no-workers": _no_workers,
-}
+def _no_cuda_graphs(torch: Any, report: Report) -> None:
+    def turn_off(arguments: Dict[str, Any]) -> bool:
+        options = dict(arguments["options"] or {})
+        had_some = options.pop("triton.cudagraphs", False) or arguments["mode"] in _WITHOUT_GRAPHS
+        mode = _WITHOUT_GRAPHS.get(arguments["mode"], arguments["mode"])
+        arguments.update(mode=mode, options=options or None)
+        return bool(had_some)
+
+    _rewrite(torch, "compile", turn_off, report)

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Set, Tuple
 
 from . import driver, processes
-from .activity import Activity
+from .activity import Activity, handles_signal
 from .endings import STACK_SIGNAL
 from .forking import Forker, Forkers, Launch
 from .notes import Libraries, Notes
-from .output import DEADLINE_MARK, BoundedLog
+from .output import DEADLINE_MARK, PROCESS_MARK, BoundedLog
+from .tracing import findings
 from .trial_folder import TrialFolder
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _HEARTBEAT = 1.0
 _SUSPENSION = 2.0  # a gap between two ticks
 _XID_DELAY_MS = 200  # the driver reports a fault a little after the process has died of it
 _LEAST_ROOM = 1 << 20
+_MOST_STACKS = 16  # of processes
 _CARD_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
@@ -61,6 +63,7 @@ class TrialRunner:
                 return None
             self._forkers.learn(launch, seen, notes)
             seen.update(wanted=placeholders.wanted(), other_cards=self._other_cards(launch, notes))
+            seen.update(findings=findings.gather(notes, self.folder.saved_inputs.archive))
             return dict(seen, loaded=self._libraries.of(notes))
         finally:
             self.folder.clear()
@@ -90,7 +93,7 @@ class TrialRunner:
             status, duration = process.poll(), time.monotonic() - started
             silent_for = time.monotonic() - (output.last_heard or started)
             if status is None:
-                _show_where_it_hangs(process.pid, output)
+                _show_where_it_hangs(processes.descendants(self._own_sessions), output)
             in_shell = "CUDAMATRIX_IN_SHELL" in launch.environment
             left = processes.descendants(self._own_sessions) if in_shell else []
             self._kill_strays(keeps_hold=status == 0)  # after a failure the driver starts afresh
@@ -152,6 +155,8 @@ class TrialRunner:
                 next_sample = now + _TICK
             if now >= next_heartbeat:
                 on_line(output.log.last_line())
+                if output.has_dumped_stack:
+                    findings.end_dump(Notes(self.folder.notes))
                 activity.look(now - started, (output.last_heard or 0) - started)
                 next_heartbeat = max(next_heartbeat + _HEARTBEAT, now + _HEARTBEAT / 2)
             if now >= started + spec["deadline"]:
@@ -189,6 +194,7 @@ class _Output:
     def __init__(self, descriptor: int, log: BoundedLog) -> None:
         self._descriptor, self.log = descriptor, log
         self.last_heard: Optional[float] = None
+        self.has_dumped_stack = False
 
     def read(self, timeout: float) -> bool:
         """Take what there is into the log. Returns whether there was anything."""
@@ -196,6 +202,7 @@ class _Output:
             return False
         chunk = os.read(self._descriptor, 1 << 16)
         self.log.add(chunk)
+        self.has_dumped_stack |= findings.DUMPED_STACK in chunk
         if chunk:
             self.last_heard = time.monotonic()
         else:
@@ -203,11 +210,17 @@ class _Output:
         return bool(chunk)
 
 
-def _show_where_it_hangs(group: int, output: _Output) -> None:
+def _show_where_it_hangs(pids: List[int], output: _Output) -> None:
+    """The processes are asked in turn, or their stacks would be mixed up."""
     output.log.add(b"\n%s\n" % DEADLINE_MARK.encode())
-    with contextlib.suppress(OSError):
-        os.killpg(group, STACK_SIGNAL)
-    time.sleep(3 * _TICK)
+    pythons = [pid for pid in pids if handles_signal(pid, STACK_SIGNAL)]
+    for number, pid in enumerate(pythons[:_MOST_STACKS], 1):
+        output.log.add(b"%s %d]\n" % (PROCESS_MARK.encode(), number))
+        with contextlib.suppress(OSError):
+            os.kill(pid, STACK_SIGNAL)
+        output.read(3 * _TICK)
+        time.sleep(_TICK)
+        output.read(0)
 
 
 def _ending(status: Optional[int]) -> Tuple[Optional[int], Optional[str]]:

@@ -9,7 +9,7 @@ from typing import Any, Dict, List
 
 from .forking import Launch
 from .placeholders import Placeholders
-from .workspace import PtxCache, Workspace, empty, remove
+from .workspace import PtxCache, SavedInputs, Workspace, empty, remove
 
 Json = Dict[str, Any]
 
@@ -34,6 +34,7 @@ class TrialFolder:
     def __init__(self, home: Path) -> None:
         self._home, self.path = home, home / "trial"
         self.workspace, self.ptx_cache = Workspace(home), PtxCache(home)
+        self.saved_inputs = SavedInputs(home)
         self.notes, self.output = self.path / "notes", self.path / "output"
         self._before_any_trial = set(_in_containers_scratch())
         (home / "code/sitecustomize.py").write_text(_SITECUSTOMIZE % __package__)

@@ -1,6 +1,7 @@
 """Seeding a process as it imports its libraries, and noting what it loads and sets."""
 
 import contextlib
+import json
 import os
 import random  # noqa: F401 (so that it can be seeded)
 import sys
@@ -11,6 +12,7 @@ from . import endings, loaded, process_state, seeds, switches
 from .endings import note
 
 FRAMEWORKS = ("torch", "mxnet")
+TRACE_VARIABLE = "CUDAMATRIX_TRACE"
 _GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
@@ -30,7 +32,7 @@ class Watcher:
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
-        switches.at_start(os.environ.get("CUDAMATRIX_SWITCH", ""), _note_switch)
+        switches.at_start()
         environ: Any = type(os.environ)
         plain_set, plain_delete = environ.__setitem__, environ.__delitem__
 
@@ -60,11 +62,13 @@ class Watcher:
         self._seed_module(name)
         if name in self._described:
             note(loaded=self._described[name])
-        with contextlib.suppress(Exception):
-            if name == "torch" and not self.is_template:
-                switches.after_import(
-                    os.environ["CUDAMATRIX_SWITCH"], sys.modules[name], _note_switch
-                )
+        if name == "torch" and not self.is_template:
+            switches.after_import(sys.modules[name])
+            if TRACE_VARIABLE in os.environ:
+                from . import tracing  # only then, since every trial would pay for its import
+
+                with contextlib.suppress(Exception):  # the host sees that no tracer ran
+                    tracing.start(sys.modules[name], json.loads(os.environ[TRACE_VARIABLE]))
 
     def _seed_module(self, name: str) -> None:
         if self.seed is not None:
@@ -115,7 +119,3 @@ class Watcher:
             "modules": process_state.contents_of_modules(),
         }
         self.on_prelude(prelude)
-
-
-def _note_switch(is_in_effect: bool) -> None:
-    note(switched=is_in_effect)

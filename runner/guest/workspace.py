@@ -1,4 +1,4 @@
-"""The files that outlast a trial: a project as its set-up left it, and the driver's cache."""
+"""The files that outlast a trial: a project after its set-up, the driver's cache, saved inputs."""
 
 import contextlib
 import os
@@ -101,6 +101,16 @@ class PtxCache:
 
     def pack(self) -> None:
         _pack(self.folder, self.archive)
+
+
+class SavedInputs:
+    """The tensors that the tracer has saved of the last call that failed."""
+
+    def __init__(self, home: Path) -> None:
+        self.archive = home / "inputs.zip"
+
+    def pack(self) -> None:
+        """It is one file already."""
 
 
 def _pack(folder: Path, path: Path) -> None:

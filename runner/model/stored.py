@@ -11,6 +11,7 @@ from runner.model.lock import Lock
 from runner.model.stack import StackFacts
 
 Status = Literal["pass", "flaky", "fail", "unavailable", "skipped", "error"]
+SearchKind = Literal["bisect", "mitigate", "locate", "shrink"]
 ANY_SEED = 2**32
 """Stands for a trial's seed in a stored replay command."""
 
@@ -40,11 +41,20 @@ class SearchedWorkload(Record):
     """A digest of its arguments, variables and the like, and not of its files' content."""
 
 
+class WorkloadText(Record):
+    """A workload as a bug report shows it."""
+
+    name: str
+    command: str
+    script: str | None = None
+    """The one Python file that it starts, unless that is long."""
+
+
 class StoredResult(Record):
     id: str
     run_id: str = ""
     """Of its trials. A run has an answer for each device."""
-    kind: Literal["run", "bisect", "mitigate"]
+    kind: Literal["run", SearchKind]
     finished: datetime
     host: str
     gpu: Gpu | None
@@ -55,6 +65,7 @@ class StoredResult(Record):
     """Of a search: what --json printed."""
     workloads: tuple[SearchedWorkload, ...] = ()
     """Of a search."""
+    texts: tuple[WorkloadText, ...] = ()
     reused: tuple[str, ...] = ()
     """Of a bisect: the ids of the trials of other runs that it counted."""
 

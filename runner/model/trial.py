@@ -10,6 +10,7 @@ from pydantic import Field
 
 from runner.model.base import Record, shared
 from runner.model.failure import Failure
+from runner.model.findings import Findings
 from runner.model.gpu import Device, Gpu
 from runner.model.stack import Loaded, StackFacts
 
@@ -91,7 +92,11 @@ class Observation(Record):
     loaded: tuple[Loaded, ...] = ()
     used_gpu: bool | None = None
     switched: bool | None = None
-    """Whether the trial's workaround took effect, and stayed in effect."""
+    """Whether the trial's workarounds took effect, and stayed in effect."""
+    switches: dict[str, bool | str] = Field(default_factory=dict)
+    """The same for each by its name, or its error. One that found nothing to act on is missing."""
+    findings: Findings | None = None
+    """Only of a trial that was traced."""
     gpu_memory: GpuMemory | None = None
     xids: tuple[int, ...] = ()
 
@@ -123,8 +128,16 @@ class TrialResult(Record):
     conditions: str = ""
     """A digest of what the trial found around it: inherited variables and writable mounts."""
     workaround: str | None = None
+    """The names of its workarounds, joined by +."""
+    method: str | None = None
+    """How `locate` watched it, or `replay` for a script that `shrink` wrote."""
     disturbance: str | None = None
     """What the machine did that keeps it from counting."""
+
+    @property
+    def is_as_written(self) -> bool:
+        """Whether it ran the user's workload unchanged, and so is evidence about the stack."""
+        return not (self.workaround or self.method)
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,6 +59,11 @@ class WorkloadBundle:
         files = {name: digest(content.hex()) for name, content in self.sent.contents.items()}
         self.digest = digest([settings, self._argv, files, self.snapshot and self.snapshot.digest])
 
+    @property
+    def file_names(self) -> set[str]:
+        """Of all the user's files that a trial has, from its working folder."""
+        return {*self.sent.contents, *(self.snapshot.names if self.snapshot else ())}
+
     def spec(self, workload: Workload, framework: str | None, on_gpu: bool) -> TrialSpec:
         """`workload` is the bundle's own, or that with a variant's settings."""
         argv, timeout = self._argv, DEFAULT_TIMEOUT

@@ -1,0 +1,54 @@
+"""Telling the user's own code from libraries, in a stack of Python frames."""
+
+import functools
+import re
+import sys
+from typing import Any, Dict, Iterator, List
+
+Json = Dict[str, Any]
+
+_TORCH = r"-packages/(torch|functorch|triton)/|/torchinductor_"
+_PYTHON = r"/lib(64)?/python\d[\d.]*t?/(?!(site|dist)-packages/)|\.(pyx|pxi|pxd)$|^<"
+_OURS = r"/cudamatrix_guest/(tracing/)?\w+\.py$|/cudamatrix-\w+/code/sitecustomize\.py$"
+_FRAMEWORK = re.compile("|".join([_TORCH, _PYTHON, _OURS]))
+_INSTALLED = re.compile(
+    r"/(site|dist)-packages/|\.egg/|/bin/(torchrun|accelerate|deepspeed|pytest)$"
+)
+COMMAND_LINE = ("<string>", "<stdin>")
+"""The user's own code only in the outermost frame, since libraries generate code by these names."""
+
+
+@functools.lru_cache(maxsize=None)
+def is_framework(path: str) -> bool:
+    """Whether a file is part of Python, of torch, of what torch generates, or of our own hooks."""
+    return bool(_FRAMEWORK.search(path))
+
+
+def is_users(path: str) -> bool:
+    return not (is_framework(path) or _INSTALLED.search(path))
+
+
+def is_backward_call(path: str, function: str) -> bool:
+    return function in ("backward", "grad") and path.endswith("torch/autograd/__init__.py")
+
+
+def outwards(frame: Any = None) -> Iterator[Any]:
+    frame = frame or sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def current() -> List[Json]:
+    """This thread's frames outside the framework, the outermost first.
+
+    During a backward pass these are only the frames inside that pass, on whichever thread it runs.
+    """
+    found = []
+    for frame in outwards():
+        path, function = frame.f_code.co_filename, frame.f_code.co_name
+        if is_backward_call(path, function):
+            break
+        if not is_framework(path) or (path in COMMAND_LINE and not frame.f_back):
+            found.append({"file": path, "line": frame.f_lineno or 0, "function": function})
+    return found[::-1]

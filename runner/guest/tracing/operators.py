@@ -1,0 +1,160 @@
+"""The tracer for torch 1.13 and later, which sees every operator through a dispatch mode."""
+
+import atexit
+import contextlib
+import functools
+import os
+import threading
+from typing import Any, Dict, Iterator, List, Optional, Tuple
+
+from .. import frames
+from .calls import Call, describe
+from .recorder import Recorder, error_line, is_capturing
+from .values import add_values
+
+Json = Dict[str, Any]
+
+_LONGEST_WAIT = 2  # seconds; an operator may itself be waiting for another thread's
+_FORWARD = "cudamatrix forward call"
+
+
+def is_possible(torch: Any) -> bool:
+    return tuple(map(int, torch.__version__.split(".")[:2])) >= (1, 13)
+
+
+def start(torch: Any, recorder: Recorder) -> None:
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    tracer = _Tracer(torch, recorder)
+
+    class Mode(TorchDispatchMode):  # type: ignore[misc]
+        # From torch 2.9, these two let torch.compile and flex_attention work under a mode.
+        supports_higher_order_operators = True
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True
+
+        def __torch_dispatch__(
+            self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            return tracer.run(operator, args, kwargs or {})
+
+    _enter_in_each_thread(Mode)
+    _wait_after_graphs(torch, recorder)
+
+
+class _Tracer:
+    def __init__(self, torch: Any, recorder: Recorder) -> None:
+        self._torch, self._recorder = torch, recorder
+        self._locks: Dict[int, Any] = {}
+        self._thread = threading.local()
+
+    def run(self, operator: Any, args: Any, kwargs: Json) -> Any:
+        """One operator runs at a time, or a thread would report the fault of another's kernel."""
+        lock = self._locks.get(os.getpid()) or self._locks.setdefault(
+            os.getpid(), threading.RLock()
+        )
+        has_lock = lock.acquire(timeout=_LONGEST_WAIT)
+        try:
+            return self._run_alone(operator, args, kwargs)
+        finally:
+            if has_lock:
+                lock.release()
+
+    def _run_alone(self, operator: Any, args: Any, kwargs: Json) -> Any:
+        recorder, (name, names, facts) = self._recorder, _signature(operator, self._torch)
+        call = Call(name, [*zip(names, args), *kwargs.items()], dict(facts, positional=len(args)))
+        self._mark_last_results()
+        phase = self._phase()
+        record = recorder.begin(call, **phase)
+        try:
+            result = operator(*args, **kwargs)
+            recorder.wait_for_gpu()
+        except Exception as error:
+            recorder.fail(call, record, error_line(error), **phase)
+            raise
+        recorder.end(record)
+        if recorder.memory:
+            recorder.memory.add(self._tensors(result))
+        if recorder.follows_forward and self._torch.is_grad_enabled():
+            self._remember(call, result)
+        return result
+
+    def _phase(self) -> Json:
+        internals = self._torch._C
+        node = getattr(internals, "_current_autograd_node", lambda: None)()  # from torch 2.0
+        if node is None:
+            return {"is_backward": getattr(internals, "_current_graph_task_id", lambda: -1)() >= 0}
+        return {"is_backward": True, "forward": node.metadata.get(_FORWARD)}
+
+    def _remember(self, call: Call, result: Any) -> None:
+        has_gradient = any(t.requires_grad for _, v in call.arguments for t in self._tensors(v))
+        if has_gradient and not is_capturing(self._torch.cuda):
+            with contextlib.suppress(Exception):
+                description, tensors = describe(call, self._torch)
+                add_values(description["tensors"], tensors, with_floats=False)
+                forward = {"call": description, "frames": frames.current()}
+                self._thread.last = list(self._tensors(result)), forward
+
+    def _mark_last_results(self) -> None:
+        """Autograd gives a result its node only after the mode has returned it."""
+        results, forward = vars(self._thread).pop("last", ((), None))
+        for tensor in results:
+            with contextlib.suppress(Exception):
+                tensor.grad_fn.metadata.setdefault(_FORWARD, forward)
+
+    def _tensors(self, value: Any) -> Iterator[Any]:
+        for item in value if isinstance(value, (list, tuple)) else (value,):
+            if isinstance(item, self._torch.Tensor):
+                yield item
+
+
+@functools.lru_cache(maxsize=None)
+def _signature(operator: Any, torch: Any) -> Tuple[str, List[str], Json]:
+    """The operator's name, those of its arguments, and how a script can call it."""
+    schema: Optional[Any] = getattr(operator, "_schema", None)
+    if schema is None:
+        return "higher_order::" + operator.__name__, ["arg%d" % n for n in range(32)], {}
+    space, _, short = schema.name.partition("::")
+    facts = {
+        "overload": schema.overload_name or "default",
+        "results": len(schema.returns),
+        "is_in_torch": space == "aten" and type(getattr(torch, short, None)) is type(len),
+    }
+    return schema.name, [argument.name for argument in schema.arguments], facts
+
+
+def _enter_in_each_thread(mode: Any) -> None:
+    """A mode holds for one thread. Only autograd's own threads inherit it."""
+    own: Any = threading.Thread
+    start_thread, first = own.start, mode()
+
+    def start_traced(thread: Any) -> None:
+        run = thread.run
+
+        def run_traced() -> None:
+            with mode():
+                run()
+
+        thread.run = run_traced
+        start_thread(thread)
+
+    def leave() -> None:
+        with contextlib.suppress(Exception):  # another thread may have imported torch
+            first.__exit__(None, None, None)
+
+    own.start = start_traced
+    first.__enter__()
+    atexit.register(leave)
+
+
+def _wait_after_graphs(torch: Any, recorder: Recorder) -> None:
+    """The replay of a CUDA graph runs no operator, and does not block."""
+    replay = torch.cuda.CUDAGraph.replay
+
+    def replay_and_wait(graph: Any) -> None:
+        replay(graph)
+        recorder.wait_for_gpu()
+
+    torch.cuda.CUDAGraph.replay = replay_and_wait
