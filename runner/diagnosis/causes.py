@@ -173,6 +173,9 @@ _PATTERNS: tuple[tuple[Cause, str], ...] = (
 )
 _RULES = [(cause, re.compile(pattern, re.IGNORECASE)) for cause, pattern in _PATTERNS]
 
+REFUSED_LAUNCH = re.compile(r"error.*(invalid (configuration )?argument|too many resources)")
+"""The kernel never ran, so the context lives on and no Xid can be its."""
+
 # From NVIDIA's Xid catalogue. The program can cause the others too, so they settle nothing.
 _HARDWARE_XIDS = frozenset({48, 62, 64, 74, 79, 94, 95, 119, 120, 136, 140, 143})
 _PAGE_FAULT_XID = 31

@@ -5,10 +5,16 @@ import signal
 from itertools import chain
 
 from runner.diagnosis import suite_output
-from runner.diagnosis.causes import DESCRIPTIONS, ErrorLine, cause_of_line, cause_of_xid
+from runner.diagnosis.causes import (
+    DESCRIPTIONS,
+    REFUSED_LAUNCH,
+    ErrorLine,
+    cause_of_line,
+    cause_of_xid,
+)
 from runner.diagnosis.log import ParsedLog, read_log
-from runner.diagnosis.place import place_of
 from runner.diagnosis.signature import signature_of
+from runner.diagnosis.stack_traces import first_error_of_a_script, place_of
 from runner.guest.output import DEADLINE_MARK
 from runner.model.base import digest
 from runner.model.failure import Cause, Failure
@@ -34,6 +40,11 @@ _DIED = re.compile(
     r"(?m)^Fatal Python error: .*"
     # bash says so of a program that a signal has ended.
     r"|^\S+: line \d+: +\d+ (?:Segmentation fault|Aborted|Bus error|Illegal instruction).*"
+)
+# The parent then raises whatever it happened to be doing.
+_CHILD_CRASHED = re.compile(
+    r"(?m)^Fatal Python error: Segmentation fault|^ERROR: Unexpected segmentation fault encountered"
+    r"|^\S*Error: DataLoader worker .* killed by signal: Segmentation fault"
 )
 # What a loader's threads and workers die of when the script ends first, and telemetry offline.
 _AT_SHUTDOWN = re.compile(
@@ -146,8 +157,11 @@ def _how_it_ended(parsed: ParsedLog, seen: Observation) -> ErrorLine:
     if signal_name:
         line = parsed.abort_message or f"Killed by {signal_name}"
         return ErrorLine("out_of_memory" if _HOST_MEMORY.search(line) else "crash", line)
+    if (parsed.chain or seen.python_raised) and _CHILD_CRASHED.search(seen.log):
+        return ErrorLine("crash", "Killed by SIGSEGV, in a child process")
     if parsed.chain:
-        line = parsed.chain[-1]
+        is_launchers = "ChildFailedError" in parsed.chain[-1]
+        line = (is_launchers and first_error_of_a_script(seen.log)) or parsed.chain[-1]
         return ErrorLine("out_of_memory" if _HOST_MEMORY.search(line) else "python_error", line)
     if fatal := _DIED.search(seen.log):
         return ErrorLine("crash", fatal[0])
@@ -168,7 +182,8 @@ def _refined(cause: Cause, parsed: ParsedLog, seen: Observation) -> Cause:
         return "device_assert"
     if any(error.cause == "arch_unsupported" for error in parsed.warnings):
         return "arch_unsupported"
-    return "illegal_access" if "illegal_access" in from_xids else cause
+    has_run = not REFUSED_LAUNCH.search(parsed.errors[0].line)
+    return "illegal_access" if "illegal_access" in from_xids and has_run else cause
 
 
 def failure_of(cause: Cause, line: str, *, summary: str = "", advice: str = "") -> Failure:

@@ -146,3 +146,8 @@ def rank(failure: Failure) -> int:
 def commonest(failures: Sequence[Failure]) -> Failure:
     signature = Counter(failure.signature for failure in failures).most_common(1)[0][0]
     return next(failure for failure in failures if failure.signature == signature)
+
+
+def may_surface_late(failure: Failure) -> bool:
+    """A kernel's error is raised by whichever call comes next, in that call's own words."""
+    return failure.cause == "device_assert" or _is_a_dead_kernel(failure)

@@ -9,7 +9,7 @@ from runner.guest.output import UNCAUGHT
 
 _LONGEST_LINE = 4000
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_RANK = re.compile(r"^\[rank\d+\]: ?")
+_RANK = re.compile(r"\[rank(\d+)\]: ?")
 # torch's warnings about a GPU's architecture have their text on lines of their own.
 _WARNING = re.compile(
     r"Warning\b|\bWARNING\b|^\[W[ \d]|\d: W \w|(CUDA|cuda|compute) capabilit"
@@ -65,11 +65,18 @@ def without_source(log: str) -> str:
     return "\n".join(line for line, _ in _said(log))
 
 
+def plain_lines(log: str) -> Iterator[tuple[str, str]]:
+    """Each line without its colours, after the rank that printed it if it names one."""
+    for raw in re.split(r"[\r\n]", log):
+        line = _ESCAPES.sub("", raw[:_LONGEST_LINE]).rstrip()
+        rank = _RANK.match(line)
+        yield (rank[1], line[rank.end() :]) if rank else ("", line)
+
+
 def _said(log: str) -> Iterator[tuple[str, bool]]:
     """Each line but quoted source, which may say anything, and whether it names an exception."""
     in_traceback = in_test_report = False
-    for raw in re.split(r"[\r\n]", log):
-        line = _RANK.sub("", _ESCAPES.sub("", raw[:_LONGEST_LINE])).rstrip()
+    for _, line in plain_lines(log):
         if line.startswith(("_", "=", "-")):
             in_test_report = bool(_PYTEST_SECTION.match(line))
         if in_test_report and line.startswith((">", "    ", "E ")):

@@ -26,3 +26,8 @@ def signature_of(line: str) -> str:
     for noise, replacement in _NOISE:
         line = noise.sub(replacement, line)
     return line.strip()[:_LONGEST]
+
+
+def without_origin(line: str) -> str:
+    """A kernel's assertion without the source file, the block and the thread that it came from."""
+    return re.sub(r"^\S+:\d+: .*thread: \[[\d, ]+\],? (?=Assertion)", "", line)
