@@ -1,203 +1,188 @@
-"""Try the known workarounds on a failing stack."""
+"""Find the narrowest workaround, or set of them, that stops a failure."""
 
 import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
-from runner.diagnosis.faults import commonest
-from runner.execution.trials import BudgetSpent, RunInfo, Trials
+from runner.diagnosis.blame import is_fault_of_a_kernel
+from runner.diagnosis.location import Location
+from runner.diagnosis.workarounds import Workaround, groups_to_try, known_workarounds
 from runner.execution.variant import Variant
-from runner.guest.switches import VARIABLES
-from runner.investigations import workarounds
-from runner.investigations.sampler import Sampler
-from runner.investigations.workarounds import WORKAROUNDS, Workaround
-from runner.model.errors import StackUnavailable
-from runner.model.events import BoardRow, Emit, Event
+from runner.investigations import workaround_variants
+from runner.investigations.locate import trace_once
+from runner.investigations.reproduction import Reproducer, Reproduction
+from runner.model.errors import BadInput, CudamatrixError
+from runner.model.events import BoardRow, Event
 from runner.model.failure import Failure
-from runner.model.stack import Stack, StackFacts
 from runner.model.trial import Observation, TrialResult
-from runner.model.versions import numbers
-from runner.model.workload import Workload
-from runner.search.api import Untestable
-from runner.search.change import Goal
-from runner.search.cures import Experiment
-from runner.workloads.bundle import WorkloadBundle
+from runner.model.units import abridged
+from runner.search.belief import Tally
+from runner.search.cures import Ending, Experiment, Names, Verdict
 
 _STEPS = re.compile(r"(?m)^(\d+) steps in ([\d.]+) s$")
-_DIED_TOO_EARLY = 3  # trials that failed before the switch had anything to act on
-_MOST_UNRELATED = 10
 
 
 @dataclass
 class Mitigation:
-    """What `mitigate` found for one workload in one stack. None names the baseline."""
+    """What `mitigate` found for one workload in one stack. The baseline has no names."""
 
-    stack: StackFacts
-    run: RunInfo
-    goal: Goal
-    workload: Workload
+    reproduction: Reproduction
+    workarounds: dict[str, Workaround]
     experiment: Experiment = field(init=False)
-    failures: dict[str | None, list[Failure]] = field(default_factory=lambda: defaultdict(list))
-    paces: dict[str | None, list[float]] = field(default_factory=lambda: defaultdict(list))
+    other_failures: dict[frozenset[str], Failure] = field(default_factory=dict)
+    paces: dict[frozenset[str], list[float]] = field(default_factory=lambda: defaultdict(list))
     """Of the passes: the seconds that a trial took, or a step where the clock ends a trial."""
-    trials: int = 0
-    stopped: str | None = None
-    interrupted: bool = False
-    has_idle_passes: bool = False
-    has_own_seed: bool = False
+    set_back: set[str] = field(default_factory=set)
+    """The workarounds that the workload undoes."""
+    first_answer_after: int | None = None
+    """The number of trials after which a cure was first promising."""
 
-    def slowdown(self, name: str | None) -> float | None:
+    @property
+    def verdict(self) -> Verdict:
+        return "not-reproduced" if self.reproduction.is_cleared else self.experiment.verdict
+
+    def seconds(self, names: Sequence[str]) -> float | None:
+        paces = self.paces[frozenset(names)]
+        return statistics.median(paces) if paces else None
+
+    def slowdown(self, names: Sequence[str]) -> float | None:
         """None where one of the two never passed, or a pass takes a set time."""
-        own, usual = self.paces[name], self.paces[None]
-        return statistics.median(own) / statistics.median(usual) if own and usual else None
-
-    def seconds(self, name: str | None) -> float | None:
-        return statistics.median(self.paces[name]) if self.paces[name] else None
-
-    def failure(self, name: str | None) -> Failure | None:
-        return commonest(self.failures[name]) if self.failures[name] else None
+        own, usual = self.seconds(names), self.seconds(())
+        return own / usual if own and usual else None
 
 
 def mitigate(
-    stack: Stack, bundles: Sequence[WorkloadBundle], goal: Goal, trials: Trials, emit: Emit
+    reproducer: Reproducer,
+    own: Sequence[Workaround] = (),
+    location: Location | None = None,
+    *,
+    confirms: bool = True,
 ) -> Mitigation:
-    """Works on the first workload that fails. If it is stopped, the result holds what is known."""
-    result, sampler = (
-        Mitigation(stack.facts, trials.run, goal, bundles[0].workload),
-        Sampler(trials),
-    )
-    baselines = [Variant(stack, bundle) for bundle in bundles]
-    tester = _Tester(result, baselines[0], trials, sampler, emit)
-    try:
-        result.experiment.run(partial(tester.try_each, baselines))
-    except (BudgetSpent, KeyboardInterrupt) as stop:
-        result.interrupted = isinstance(stop, KeyboardInterrupt)
-        result.stopped = str(stop) or "It was interrupted."
-    result.stack, result.trials = sampler.facts(stack), sampler.drawn
-    result.has_idle_passes = sampler.has_idle_passes
-    result.has_own_seed = result.workload.name in sampler.with_own_seed
+    """Without `confirms` it ends at a promising cure. If stopped, it returns what is known."""
+    result = Mitigation(reproducer.found, {w.name: w for w in (*own, *known_workarounds())})
+    tester = _Tester(result, reproducer)
+    with reproducer.until_stopped():
+        if not reproducer.found.stopped and reproducer.reproduce():
+            tester.search(location or trace_once(reproducer), confirms)
+    reproducer.emit(Event("board", ""))
     return result
 
 
 class _Tester:
-    """Runs the trial that the experiment asks for, and says whether it counts and has failed."""
+    """Runs the trial that the experiment asks for, and says whether it counts and how it ended."""
 
-    def __init__(
-        self, result: Mitigation, baseline: Variant, trials: Trials, sampler: Sampler, emit: Emit
-    ) -> None:
-        self._result, self._baseline, self._on_gpu = result, baseline, trials.run.gpu is not None
-        self._trials, self._sampler, self._emit = trials, sampler, emit
-        self._workarounds = {workaround.name: workaround for workaround in WORKAROUNDS}
-        self._in_vain: dict[str | None, int] = defaultdict(int)
-        result.experiment = Experiment(list(self._workarounds), self._try, result.goal, self._cost)
+    def __init__(self, result: Mitigation, reproducer: Reproducer) -> None:
+        self._result, self._reproducer, self._found = result, reproducer, reproducer.found
+        self._on_gpu = self._found.run.gpu is not None
+        self._in_effect: set[str] = set()
+        result.experiment = self._experiment = Experiment(self._try, self._found.goal)
 
-    def try_each(self, left: list[Variant]) -> bool:
-        """Each workload in turn, until one fails. The experiment is then on that one."""
-        for baseline in list(left):
-            self._baseline, self._result.workload = baseline, baseline.workload
-            try:
-                failed = self._until_it_counts()
-            except StackUnavailable as problem:
-                left.remove(baseline)
-                if not left:
-                    raise
-                self._emit(Event("warning", f"Left out. {problem}", baseline.workload.name))
-                continue
-            self._result.paces.clear()
-            if failed:
-                return True
-        return False
+    def search(self, location: Location | None, confirms: bool) -> None:
+        def on_promising() -> bool:
+            result, cure = self._result, self._experiment.candidate
+            result.first_answer_after = result.first_answer_after or self._found.trials
+            if cure and confirms:
+                lines = "; ".join(result.workarounds[name].line for name in cure.names)
+                self._reproducer.emit(Event("done", f"Promising, and now being confirmed: {lines}"))
+            return confirms
 
-    def _until_it_counts(self) -> bool:
-        self._in_vain[None] = 0
-        while (failed := self._try(None)) is None:
-            pass
-        return failed
+        failure, usable = self._found.failure, self._usable(location)
+        assert failure
+        # The call in which an error surfaces may have nothing to do with it.
+        traced = location.traced if location else None
+        evidence = [failure.cause, traced.error if traced else failure.line]
+        evidence += [location.operator, location.kernel] if location else []
+        groups = groups_to_try(usable, "\n".join(filter(None, evidence)))
+        self._experiment.search(groups, self._found.tally, on_promising)
+        for each in usable if self._experiment.verdict == "no-cure" else ():
+            if each.name not in self._in_effect:
+                self._experiment.left_out.setdefault(each.name, each.lacks)
 
-    def _cost(self, name: str) -> float:
-        return self._result.seconds(name) or self._workarounds[name].slower
+    def _usable(self, location: Location | None) -> list[Workaround]:
+        baseline, failure = self._found.baseline, self._found.failure
+        inherited = self._reproducer.trials.describe(baseline).inherited
+        # Without a GPU, no CUDA is at work whose version could matter.
+        stack = self._found.stack.model_copy(update={} if self._on_gpu else {"cuda": None})
+        # Whether a bad address crashes depends on what else lies in memory, which any switch moves.
+        is_bad_address = (
+            failure and is_fault_of_a_kernel(failure) and failure.cause != "device_assert"
+        )
+        traced = location.traced if location and is_bad_address and self._on_gpu else None
+        faulty = traced and (traced.kernel or (traced.call and traced.call.operator))
+        for each in self._result.workarounds.values():
+            reason = each.why_not(stack, {**inherited, **baseline.workload.env})
+            if faulty and not (reason or each.can_change(faulty)):
+                reason = "It does not change the faulty operator, so it could only hide the fault."
+            if reason:
+                self._experiment.left_out[each.name] = reason
+        left_out = self._experiment.left_out
+        return [each for each in self._result.workarounds.values() if each.name not in left_out]
 
-    def _try(self, name: str | None) -> bool | None:
-        self._show()
-        if name is None:
-            return self._try_baseline()
-        workaround, variant = self._workarounds[name], self._with(name)
-        self._refuse_if_pointless(workaround)
+    def _try(self, names: Names) -> Ending | None:
+        rival = self._experiment.candidate
+        self._show(names or (rival.names if rival else ()))
+        if not names:
+            # It gets the candidate's deadline, or a later deadline alone would pass for a cure.
+            baseline = self._found.baseline
+            later = replace(baseline, timeout=self._with(rival.names).timeout) if rival else None
+            return self._note(names, self._reproducer.draw_baseline(later))
         try:
-            trial = self._sampler.draw(variant)
-        except StackUnavailable as error:
-            raise Untestable(str(error)) from error
-        switched = trial.observation.switched
-        is_by_arguments = "CUDAMATRIX_SWITCH" not in variant.env
-        if switched is False:
-            raise Untestable("The workload sets it back.")
-        if not (switched or is_by_arguments or name in VARIABLES):
-            self._in_vain[name] += 1
-            has_acted = self._result.paces[name] or self._result.failures[name]
-            if not has_acted and (not trial.failure or self._in_vain[name] >= _DIED_TOO_EARLY):
-                raise Untestable(workaround.lacks)
-            if not has_acted:
-                return None
-        return self._note(name, trial)
+            trial = self._reproducer.draw(self._with(names))
+        except CudamatrixError as problem:
+            if problem.scope == "command" or problem.status != "unavailable":
+                raise
+            return "other"  # such as a variable with which torch cannot be imported
+        return self._note(names, trial) if self._has_taken_effect(names, trial) else None
 
-    def _with(self, name: str) -> Variant:
-        slowdown = self._result.slowdown(name)
-        return workarounds.applied(self._workarounds[name], self._baseline, self._on_gpu, slowdown)
+    def _with(self, names: Names) -> Variant:
+        workarounds = [self._result.workarounds[name] for name in names]
+        slowdown = self._result.slowdown(names)
+        return workaround_variants.applied(
+            workarounds, self._found.baseline, self._on_gpu, slowdown
+        )
 
-    def _try_baseline(self) -> bool | None:
-        variant, rival = self._baseline, self._result.experiment.confirming
-        if rival and rival.name:  # or a later deadline alone would pass for a cure
-            variant = replace(variant, timeout=self._with(rival.name).timeout)
-        trial = self._sampler.draw(variant)
-        if trial.failure and trial.failure.missing_module:
-            raise StackUnavailable(f"{trial.failure.line}. {trial.failure.advice}")
-        if trial.outcome != "unrelated":
-            self._in_vain[None] = 0
-            return self._note(None, trial)
-        self._in_vain[None] += 1
-        if trial.failure and self._in_vain[None] >= _MOST_UNRELATED:
-            raise StackUnavailable(
-                f"Every trial fails, but not as `match` says: {trial.failure.line}"
+    def _has_taken_effect(self, names: Names, trial: TrialResult) -> bool:
+        """Leaves out those that have not. False if the script undid one that may have acted."""
+        states, workload = trial.observation.switches, self._found.baseline.workload
+        left_out = self._experiment.left_out
+        for each in (self._result.workarounds[name] for name in names):
+            is_outside = each.env or workaround_variants.builtin_arguments(
+                each, workload, self._on_gpu
             )
-        return None
+            state = states.get(each.name, True if is_outside else None)
+            if isinstance(state, str) and each.is_own:
+                raise BadInput(f"--switch {each.line!r} raises {state.rstrip('.')}. Correct it.")
+            if state is True:
+                self._in_effect.add(each.name)
+            elif state is False:
+                left_out[each.name] = "The workload sets it back."
+                self._result.set_back.add(each.name)
+            elif state or not (trial.failure or each.name in self._in_effect):
+                left_out[each.name] = each.lacks  # after a failure it may just have come too late
+        return bool(trial.failure) or False not in states.values()
 
-    def _refuse_if_pointless(self, workaround: Workaround) -> None:
-        cuda = self._sampler.facts(self._baseline.stack).cuda
-        variables = {
-            **self._trials.describe(self._baseline).inherited,
-            **self._baseline.workload.env,
-        }
-        if workarounds.is_there_already(workaround, variables):
-            raise Untestable("The workload has it already.")
-        is_unread = self._on_gpu and cuda and numbers(cuda) < (10, 2)
-        if workaround.name == "cublas-workspace" and is_unread:
-            raise Untestable("cuBLAS reads it only from CUDA 10.2 on.")
-
-    def _note(self, name: str | None, trial: TrialResult) -> bool:
-        seconds = workarounds.training_seconds(self._baseline.workload, self._on_gpu)
-        if trial.failure:
-            self._result.failures[name].append(trial.failure)
-        elif pace := _pace(trial.observation, seconds > 0):
-            self._result.paces[name].append(pace)
-        return trial.failure is not None
-
-    def _show(self) -> None:
-        experiment = self._result.experiment
-        tallies = [
-            (
-                "baseline",
-                experiment.baseline.total
-                if experiment.baseline.total.trials
-                else experiment.until_reproduced,
-                False,
+    def _note(self, names: Names, trial: TrialResult) -> Ending:
+        key = frozenset(names) - set(self._experiment.left_out)
+        if trial.failure is None:
+            seconds = workaround_variants.training_seconds(
+                self._found.baseline.workload, self._on_gpu
             )
-        ]
-        tallies += [(arm.name or "", arm.total, bool(arm.why_not)) for arm in experiment.arms]
-        rows = (BoardRow(name, t.failures, t.trials, None, is_out) for name, t, is_out in tallies)
-        self._emit(Event("board", self._baseline.workload.name, rows=tuple(rows)))
+            self._result.paces[key] += filter(None, [_pace(trial.observation, seconds > 0)])
+            return "pass"
+        if trial.outcome == "fail" and self._reproducer.is_the_failure(trial.failure):
+            return "fail"
+        self._result.other_failures[key] = trial.failure
+        return "other"
+
+    def _show(self, names: Names) -> None:
+        tallies = [("no workaround", self._found.tally)]
+        if names:
+            arm = self._experiment.arms.get(frozenset(names))
+            tallies.append((abridged(names, 2), arm.total if arm else Tally()))
+        rows = tuple(BoardRow(name, tally.failures, tally.trials) for name, tally in tallies)
+        self._reproducer.emit(Event("board", self._found.baseline.workload.name, rows=rows))
 
 
 def _pace(seen: Observation, is_by_the_clock: bool) -> float | None:

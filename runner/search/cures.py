@@ -1,133 +1,205 @@
-"""Whether any workaround cures a random failure.
+"""Whether any set of workarounds cures a random failure.
 
-All are first tried in turn with the baseline. One that never failed is then put to new trials,
-beside a new baseline, since the best of eight looks good by luck alone.
+Groups are screened with a few trials each, and the first that seems to cure is cut down to the
+workarounds that it needs. Those are then put to new trials beside a new baseline, since the best
+of many looks good by luck alone.
 """
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from runner.search.api import Untestable
 from runner.search.belief import Tally
 from runner.search.change import Goal
+from runner.search.minimize import minimize, shortest_prefix
 from runner.search.rates import chance_of_so_few, rate_ruled_out, trials_to_rule_out
 
-Status = Literal["cured", "unconfirmed", "rarer", "fails", "not-applicable", "untried"]
-Verdict = Literal["cured", "no-cure", "not-reproduced", "inconclusive"]
-_BASELINE_FAILURES = 4  # after which a workaround that does nothing has very likely failed too
+Names = tuple[str, ...]
+"""A set of workarounds. The baseline has none."""
+Ending = Literal["pass", "fail", "other"]
+"""`other` is a failure that the baseline does not have."""
+Status = Literal["cured", "promising", "unconfirmed", "rarer", "fails", "not-applicable", "untried"]
+Verdict = Literal["cured", "promising", "no-cure", "not-reproduced", "inconclusive"]
+
+_LUCK_IN_SCREENING = 0.05  # the chance, at first, that a set which does nothing seems to cure
+_FAILURES_FOR_A_RATE = 2
+_ZETA_3 = 1.2021  # the sum of 1 / n**3
 
 
 @dataclass
 class Arm:
-    name: str | None
-    """None for the baseline."""
+    """The trials of one set of workarounds. A failure of any kind counts against it."""
+
+    names: Names
     screened: Tally = field(default_factory=Tally)
     confirmed: Tally = field(default_factory=Tally)
-    why_not: str | None = None
+    failed_otherwise: bool = False
 
     @property
     def total(self) -> Tally:
         return self.screened + self.confirmed
 
 
-class Experiment:
-    """`trial` returns whether it failed, or None if it says nothing; or it raises `Untestable`.
+class _StoppedFailing(Exception):
+    """The failure has become rarer than is worth finding."""
 
-    Any other exception, such as the end of a budget, leaves what is known so far to be read.
+
+class Experiment:
+    """An experiment asks `trial` for the ending of each trial, which is None if it says nothing.
+
+    Any exception from `trial`, such as the end of a budget, leaves what is known so far to be read.
     """
 
-    def __init__(
-        self,
-        names: Sequence[str],
-        trial: Callable[[str | None], bool | None],
-        goal: Goal,
-        slowdown: Callable[[str], float] = lambda name: 1.0,
-        seed: int = 0,
+    def __init__(self, trial: Callable[[Names], Ending | None], goal: Goal, seed: int = 0) -> None:
+        self.baseline = Arm(())
+        self.arms: dict[frozenset[str], Arm] = {}
+        self.left_out: dict[str, str] = {}
+        """Why each has no effect. `trial` may add to it."""
+        self.candidate: Arm | None = None
+        """The set that is being confirmed, or that was."""
+        self.beside_candidate = Tally()
+        """The baseline's trials that took turns with the candidate's."""
+        self._trial, self._goal, self._order = trial, goal, random.Random(seed)
+        self._verdict: Verdict | None = None
+        self._attempts, self._luck, self._seen = 0, _LUCK_IN_SCREENING, Tally()
+
+    def search(
+        self, groups: Sequence[Sequence[str]], seen: Tally, on_promising: Callable[[], bool]
     ) -> None:
-        self.baseline, self.arms = Arm(None), [Arm(name) for name in names]
-        self.cure: Arm | None = None
-        self.verdict: Verdict = "inconclusive"
-        self.until_reproduced = Tally()
-        self.confirming: Arm | None = None
-        self._trial, self._goal, self._slowdown = trial, goal, slowdown
-        self._order, self._doubt = random.Random(seed), 1 - goal.confidence
+        """`seen` has the baseline's trials so far. `on_promising` returns whether to go on."""
+        self._seen = seen
+        try:
+            while names := next(filter(None, map(self._cure_within, groups)), None):
+                self.candidate, self.beside_candidate = self._arm(names), Tally()
+                self._attempts += 1
+                if self._is_confirmed(self.candidate, on_promising):
+                    return
+                self.candidate = None
+                self._luck *= _LUCK_IN_SCREENING**0.5
+        except _StoppedFailing:
+            return
+        self._verdict = "no-cure"
 
-    def run(self, reproduce: Callable[[], bool] | None = None) -> None:
-        """`reproduce` stands for the baseline's trial until that has failed once."""
-        while not self.until_reproduced.failures:
-            if self.until_reproduced.passes >= self._goal.passes_to_clear:
-                self.verdict = "not-reproduced"
-                return
-            self.until_reproduced += _tally(reproduce() if reproduce else self._trial(None))
-        while self.baseline.screened.failures < _BASELINE_FAILURES:
-            if self._has_dried_up(self.baseline.screened):
-                return
-            for arm in self._shuffled([self.baseline, *self.arms]):
-                arm.screened += self._try(arm)
-        hopeful = [arm for arm in self.arms if self.status(arm) == "unconfirmed"]
-        self._doubt /= len(hopeful) or 1
-        hopeful.sort(key=lambda arm: self._slowdown(arm.name or ""))
-        for arm in hopeful:
-            self.confirming = arm
-            if self._is_confirmed(arm):
-                self.cure, self.verdict = arm, "cured"
-            if not (arm.confirmed.failures or arm.why_not):
-                return
-        self.verdict = "no-cure"
+    def _cure_within(self, group: Sequence[str]) -> Names | None:
+        usable = self._usable(group)
+        while usable and self._screen(usable) == "other":
+            *_, culprit = shortest_prefix(usable, lambda part: self._screen(part) == "other")
+            if self._screen([culprit]) == "pass":  # it only does harm beside another
+                return (culprit,)
+            usable = self._usable(name for name in usable if name != culprit)
+        while self._screen(usable, thoroughness=2) == "pass":
+            needed = self._usable(minimize(self._usable(usable), self._seems_to_cure))
+            if self._screen(needed, thoroughness=2) == "pass":
+                return needed
+            self._luck *= _LUCK_IN_SCREENING**0.5  # one of the passes on the way was luck
+        return None
 
-    def _has_dried_up(self, baseline: Tally) -> bool:
-        """Whether the failure has become rarer than is worth finding."""
-        return baseline.passes >= self._goal.passes_to_clear * (baseline.failures + 2)
+    def _seems_to_cure(self, names: Sequence[str]) -> bool:
+        return self._screen(names) == "pass"
 
-    def _is_confirmed(self, arm: Arm) -> bool:
+    def _usable(self, names: Iterable[str]) -> Names:
+        """Without those that have no effect, or that bring another error by themselves."""
+        alone = {name: self.arms.get(frozenset([name])) for name in names}
+        harmful = {name for name, arm in alone.items() if arm and arm.failed_otherwise}
+        return tuple(name for name in alone if name not in self.left_out and name not in harmful)
+
+    def _screen(self, names: Sequence[str], thoroughness: int = 1) -> Ending:
+        while names := tuple(name for name in names if name not in self.left_out):
+            arm = self.arms.get(frozenset(names), Arm(names))
+            if arm.failed_otherwise:
+                return "other"
+            if any(set(names) <= set(other.names) for other in self._failed_as_usual()):
+                break  # a part does not cure what the whole does not
+            usual = self._usual()
+            rate = min(usual.failures / usual.trials, 1 - _LUCK_IN_SCREENING)
+            if arm.total.passes < thoroughness * math.log(self._luck) / math.log1p(-rate) - 1e-9:
+                self._add(names, is_confirming=False)
+            elif usual.failures < _FAILURES_FOR_A_RATE:
+                self._check_that_it_still_fails(usual)
+                self._add((), is_confirming=False)
+            else:
+                return "pass"
+        return "fail"
+
+    def _failed_as_usual(self) -> list[Arm]:
+        return [a for a in self.arms.values() if a.total.failures and not a.failed_otherwise]
+
+    def _usual(self) -> Tally:
+        """The trials that show the usual failure rate. Sets that do not cure are among them."""
+        usual = self._seen + self.baseline.total
+        return sum((arm.total for arm in self._failed_as_usual()), usual)
+
+    def _check_that_it_still_fails(self, usual: Tally) -> None:
+        if usual.passes >= self._goal.passes_to_clear * (usual.failures + 2):
+            raise _StoppedFailing
+
+    def _is_confirmed(self, arm: Arm, on_promising: Callable[[], bool]) -> bool:
         # If the two were alike, each failure would be as likely to fall on the one as on the other.
-        wanted, baseline = math.ceil(-math.log2(self._doubt)), Tally()
-        passes = trials_to_rule_out(self._goal.rarest, 1 - self._doubt)
-        while not (arm.confirmed.failures or arm.why_not or self._has_dried_up(baseline)):
-            is_compared = baseline.failures >= wanted
-            if is_compared and arm.confirmed.passes >= passes:
+        wanted = math.ceil(-math.log2(self._doubt))
+        passes, was_promising = trials_to_rule_out(self._goal.rarest, 1 - self._doubt), False
+        while not arm.total.failures and self._usable(arm.names) == arm.names:
+            self._check_that_it_still_fails(usual := self.beside_candidate)
+            if self.verdict == "promising" and not was_promising:
+                was_promising = True
+                if not on_promising():
+                    return True
+            if usual.failures >= wanted and arm.confirmed.passes >= passes:
+                self._verdict = "cured"
                 return True
-            for each in self._shuffled([arm] if is_compared else [arm, self.baseline]):
-                each.confirmed += (tally := self._try(each))
-                baseline += tally if each is self.baseline else Tally()
+            turns = [arm.names] if usual.failures >= wanted else [arm.names, ()]
+            for names in self._order.sample(turns, len(turns)):
+                self._add(names, is_confirming=True)
         return False
 
-    def _shuffled(self, arms: Sequence[Arm]) -> list[Arm]:
-        live = [arm for arm in arms if not arm.why_not]
-        return self._order.sample(live, len(live))
+    @property
+    def _doubt(self) -> float:
+        """The attempt's share of the allowed doubt. All shares together stay within that."""
+        return (1 - self._goal.confidence) / _ZETA_3 / self._attempts**3
 
-    def _try(self, arm: Arm) -> Tally:
-        try:
-            failed = self._trial(arm.name)
-        except Untestable as reason:
-            if arm is self.baseline:
-                raise
-            arm.why_not, failed = str(reason) or "It did not take effect.", None
-        return _tally(failed)
+    def _arm(self, names: Names) -> Arm:
+        return self.arms.setdefault(frozenset(names), Arm(names)) if names else self.baseline
+
+    def _add(self, names: Names, *, is_confirming: bool) -> None:
+        effective = tuple(name for name in names if name not in self.left_out)
+        ending = self._trial(effective) if effective or not names else None
+        effective = tuple(name for name in names if name not in self.left_out)
+        if ending and (effective or not names):
+            arm, tally = self._arm(effective), _tally(ending != "pass")
+            arm.failed_otherwise |= ending == "other"
+            if is_confirming and effective == names:
+                arm.confirmed += tally
+                self.beside_candidate += Tally() if names else tally
+            else:
+                arm.screened += tally
+
+    @property
+    def verdict(self) -> Verdict:
+        own, usual = self.candidate and self.candidate.confirmed, self.beside_candidate
+        if self._verdict or not own or own.failures:
+            return self._verdict or "inconclusive"
+        luck = chance_of_so_few(0, own.trials, usual.failures, usual.trials)
+        return "promising" if luck <= 1 - self._goal.confidence + 1e-9 else "inconclusive"
+
+    @property
+    def cure(self) -> Arm | None:
+        return self.candidate if self.verdict in ("cured", "promising") else None
 
     def status(self, arm: Arm) -> Status:
+        own, usual = arm.total, self._seen + self.baseline.total
         if arm is self.cure:
-            return "cured"
-        if arm.why_not or not arm.total.trials:
-            return "not-applicable" if arm.why_not else "untried"
-        if not arm.total.failures:
-            return "unconfirmed"
-        own, usual = arm.total, self.baseline.total
+            return "cured" if self.verdict == "cured" else "promising"
+        if not own.failures:
+            return "unconfirmed" if own.trials else "untried"
         luck = chance_of_so_few(own.failures, own.trials, usual.failures, usual.trials)
         return "rarer" if luck <= (1 - self._goal.confidence) / len(self.arms) else "fails"
 
     @property
     def rate_ruled_out(self) -> float | None:
-        """Under the cure, by its new trials alone; or, if nothing failed, with no workaround."""
-        if self.cure:
-            return rate_ruled_out(self.cure.confirmed.passes, 1 - self._doubt)
-        if self.verdict == "not-reproduced":
-            return rate_ruled_out(self.until_reproduced.passes, self._goal.confidence)
-        return None
+        """Under the cure, by its new trials alone."""
+        return rate_ruled_out(self.cure.confirmed.passes, 1 - self._doubt) if self.cure else None
 
 
-def _tally(failed: bool | None) -> Tally:
-    return Tally() if failed is None else Tally(int(failed), int(not failed))
+def _tally(failed: bool) -> Tally:
+    return Tally(int(failed), int(not failed))

@@ -1,13 +1,11 @@
 """What `mitigate` found. The document is read from the JSON, which is also what is stored."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
+from runner.diagnosis.workarounds import Workaround
 from runner.investigations.mitigate import Mitigation
-from runner.investigations.workarounds import WORKAROUNDS
 from runner.model.gpu import Gpu
-from runner.model.units import count
-from runner.search import rates
+from runner.model.units import count, format_duration
 from runner.search.belief import Tally
 from runner.search.cures import Arm
 from runner.views.document import (
@@ -24,135 +22,165 @@ from runner.views.document import (
     Table,
     Text,
 )
-from runner.views.json_output import Json, bound_in, bound_json, facts_in, gpu_json
-from runner.views.wording import (
-    OWN_SEED,
-    describe,
-    device_heading,
-    device_warnings,
-    percent_above,
-    rate_range,
+from runner.views.json_output import Json, bound_in, bound_json, facts_in
+from runner.views.results.reproduction import (
+    reproduction_json,
+    subject_of,
+    tally_json,
+    without_failure,
 )
+from runner.views.wording import OWN_SEED, describe, device_warnings, percent_above
 
-_HOW = {workaround.name: workaround.how for workaround in WORKAROUNDS}
 _STOPPED_FAILING = (
     "It stopped failing by itself. Lower --rarest; if it was only slow, raise --timeout."
 )
 _STATUSES = {
     "cured": Styled("cured", "strong good"),
+    "promising": Styled("promising", "good"),
     "unconfirmed": Styled("no failure, but not confirmed", "good"),
     "rarer": Styled("fails less often", "warning"),
     "fails": Styled("still fails", "bad"),
     "not-applicable": Styled("not applicable", "dim"),
     "untried": Styled("not tried", "dim"),
 }
+_HIDES = {
+    "races": "It changes the timing, so it most likely hides a race and does not mend it.",
+    "bad addresses": "It moves tensors in memory, so it may only hide a bad address.",
+}
 
 
 def mitigation_json(result: Mitigation) -> Json:
-    experiment, cure, failure = result.experiment, result.experiment.cure, result.failure(None)
-    baseline = _tally_json(experiment.baseline.confirmed)
+    experiment, cure, found = result.experiment, result.experiment.cure, result.reproduction
+    bound = experiment.rate_ruled_out or (found.rate_ruled_out if found.is_cleared else None)
     return {
-        "verdict": experiment.verdict,
-        "cure": cure and cure.name,
-        "confirmation": cure and {"cure": _tally_json(cure.confirmed), "baseline": baseline},
-        **bound_json(experiment.rate_ruled_out, result.has_own_seed),
-        "stack": result.stack.model_dump(),
-        "workload": result.workload.name,
-        "signature": failure and failure.signature,
-        "summary": failure and failure.summary,
-        "error": failure and failure.line,
-        "first_failed_in": failure and experiment.until_reproduced.trials,
-        "engine": result.run.engine,
-        "host": result.run.host,
-        "device": result.run.device,
-        "gpu": gpu_json(result.run.gpu),
-        "has_idle_passes": result.has_idle_passes,
-        "trials": result.trials,
-        "interrupted": result.interrupted,
-        "stopped": result.stopped,
-        "baseline": _tally_json(experiment.baseline.total),
-        "mitigations": [_arm_json(result, arm) for arm in experiment.arms],
+        "verdict": result.verdict,
+        "cure": cure and "+".join(cure.names),
+        "cure_lines": [result.workarounds[name].line for name in cure.names] if cure else [],
+        "confirmation": cure
+        and {
+            "cure": tally_json(cure.confirmed),
+            "baseline": tally_json(experiment.beside_candidate),
+        },
+        "first_answer_after": result.first_answer_after if cure else None,
+        **reproduction_json(found),
+        **bound_json(bound, found.has_own_seed),
+        "mitigations": [_workaround_json(result, each) for each in result.workarounds.values()],
     }
 
 
-def _arm_json(result: Mitigation, arm: Arm) -> Json:
-    failure, usual = result.failure(arm.name), result.failure(None)
-    is_other = failure and usual and failure.cause != usual.cause
+def _workaround_json(result: Mitigation, workaround: Workaround) -> Json:
+    experiment, name = result.experiment, workaround.name
+    reason, arm = experiment.left_out.get(name), _arm_of(result, name)
+    arm = None if reason else arm
+    other = result.other_failures.get(frozenset(arm.names)) if arm else None
     return {
-        "name": arm.name,
-        "how": _HOW[arm.name or ""],
-        "status": result.experiment.status(arm),
-        **_tally_json(Tally() if arm.why_not else arm.total),
-        "slowdown": None if arm.why_not else result.slowdown(arm.name),
-        "reason": arm.why_not,
-        "other_failure": failure.summary if failure and is_other else None,
+        "name": name,
+        "how": workaround.line,
+        "status": experiment.status(arm) if arm else "not-applicable" if reason else "untried",
+        **tally_json(arm.total if arm else Tally()),
+        "together_with": [each for each in arm.names if each != name] if arm else [],
+        "slowdown": arm and result.slowdown(arm.names),
+        "seconds": arm and result.seconds(arm.names),
+        "cost": workaround.cost or None,
+        "hides": workaround.hides,
+        "reason": reason,
+        "is_set_back": name in result.set_back,
+        "other_failure": other and other.line,
     }
 
 
-def _tally_json(tally: Tally) -> Json:
-    rate = list(rates.interval(tally.failures, tally.trials)) if tally.trials else None
-    return {"trials": tally.trials, "failures": tally.failures, "rate": rate}
+def _arm_of(result: Mitigation, name: str) -> Arm | None:
+    """The set that says most of this workaround. One that passed may owe that to another."""
+    experiment = result.experiment
+    if experiment.candidate and name in experiment.candidate.names:
+        return experiment.candidate
+    arms = [arm for arm in experiment.arms.values() if name in arm.names]
+    failed = (arm for arm in arms if arm.total.failures and not arm.failed_otherwise)
+    return experiment.arms.get(frozenset([name])) or min(
+        failed, key=lambda a: len(a.names), default=None
+    )
 
 
 def mitigation_document(found: Json, gpu: Gpu | None) -> Document:
-    stack = describe(facts_in(found["stack"]))
-    yield from device_heading(gpu)
-    if found["signature"] is not None:
-        yield from _trials(found, stack)
-    conclusion, (_, has_own_seed) = _conclusion(found, stack), bound_in(found)
-    own_seed = [Paragraph(OWN_SEED)] if has_own_seed else []
-    yield replace(conclusion, body=[*conclusion.body, *own_seed])
+    if found["signature"] is None:
+        yield without_failure(found, "there is nothing to cure")
+    else:
+        yield cure_conclusion(found)
+        stack, summary = describe(facts_in(found["stack"])), found["summary"] or "it fails"
+        heading = [subject_of(found), f" on {stack}: {summary}"]
+        yield Section(heading, [ErrorLine(found["error"])])
+        yield GAP
+        yield from tried(found)
     yield from device_warnings(gpu, found["has_idle_passes"])
 
 
-def _trials(found: Json, stack: str) -> Iterator[Block]:
-    summary = f": {found['summary']}" if found["summary"] else ""
-    heading = Styled([Code(found["workload"]), f" on {stack}{summary}"], "strong")
-    yield Section(heading, [ErrorLine(found["error"])])
-    rows: list[list[Text]] = [["none", *_figures(found["baseline"]), "", ""]]
-    for arm in found["mitigations"]:
-        slowdown = f"{arm['slowdown']:.1f}x" if arm["slowdown"] else ""
-        rows.append([arm["name"], *_figures(arm), slowdown, _status(arm)])
-    yield GAP
-    yield Table(["workaround", "failed", "rate (95%)", "slowdown", ""], rows)
-    if first := found["first_failed_in"]:
-        yield Paragraph(f"It first failed in trial {first}; these came after.", "dim")
+def _cures(found: Json) -> list[Json]:
+    return [each for each in found["mitigations"] if each["status"] in ("cured", "promising")]
 
 
-def _figures(tally: Json) -> tuple[str, str]:
-    failures, trials = tally["failures"], tally["trials"]
-    return (f"{failures}/{trials}", rate_range(failures, trials)) if trials else ("", "")
-
-
-def _status(arm: Json) -> Text:
-    status = _STATUSES[arm["status"]]
-    if arm["reason"]:
-        return Styled([status.text, Private(f". {arm['reason']}")], status.style)
-    if other := arm.get("other_failure"):
-        return Styled([status.text, f", but otherwise: {other}"], status.style)
-    return status
-
-
-def _conclusion(found: Json, stack: str) -> Conclusion:
-    name, context = Code(found["workload"]), [Paragraph(f"In {stack}.")]
-    bound = f"a trial fails under {percent_above(bound_in(found)[0] or 1)} of the time"
-    if cure := found["cure"]:
-        (how,) = (arm["how"] for arm in found["mitigations"] if arm["name"] == cure)
-        text = f"With it, {bound}. A workaround may only hide the fault."
-        if tallies := found["confirmation"]:
-            text = (
-                f"In {count(tallies['cure']['trials'], 'new trial')} it never failed, while "
-                f"without it {tallies['baseline']['failures']} of {tallies['baseline']['trials']} "
-                f"did. {text}"
-            )
-        heading = [name, f" is cured by {cure}: ", Code(how)]
-        return Conclusion("good", heading, [Paragraph(text)], context)
+def cure_conclusion(found: Json) -> Conclusion:
+    name, context = (
+        subject_of(found),
+        [Paragraph(f"In {describe(facts_in(found['stack']))}.")],
+    )
+    if cures := _cures(found):
+        verb = "is cured" if found["verdict"] == "cured" else "seems to be cured"
+        heading = [name, f" {verb} by {' together with '.join(each['name'] for each in cures)}"]
+        lines = [Paragraph(Code(each["how"]), "strong", "whole") for each in cures]
+        return Conclusion("good", heading, [*lines, *map(Paragraph, _evidence(found))], context)
     if found["verdict"] == "no-cure":
         advice = Paragraph("`bisect` looks for a stack that does not have the failure.")
-        return Conclusion("bad", ["No workaround cures ", name], [advice], context)
-    if found["verdict"] == "not-reproduced":
-        advice = Paragraph(f"In {stack}, {bound}. Lower --rarest, or let the trials run longer.")
-        heading = ["Not reproduced, so there is nothing to cure: ", name]
-        return Conclusion("neutral", heading, [advice])
+        return Conclusion(
+            "bad", ["No workaround cures ", subject_of(found, False)], [advice], context
+        )
     why = Paragraph(found["stopped"] or _STOPPED_FAILING)
-    return Conclusion("warning", ["The workarounds are inconclusive: ", name], [why], context)
+    return Conclusion("warning", "The search for a workaround is inconclusive", [why], context)
+
+
+def _evidence(found: Json) -> Iterator[str]:
+    cures, (bound, has_own_seed) = _cures(found), bound_in(found)
+    counts = ""
+    if tallies := found["confirmation"]:
+        runs, usual = count(tallies["cure"]["trials"], "new run"), tallies["baseline"]
+        without = f"{usual['failures']} of {usual['trials']}"
+        counts = f"0 of {runs} failed with it, against {without} without. "
+    yield f"{counts}So under {percent_above(bound or 1)} of runs fail with it."
+    slowdown, seconds = cures[0]["slowdown"], cures[0].get("seconds")
+    costs = [cost for each in cures if (cost := each.get("cost"))]
+    if slowdown:
+        costs.append(f"A run takes {slowdown:.1f} times as long.")
+    elif seconds:
+        costs.append(f"A run took {format_duration(seconds)}, and none without it finished.")
+    yield from filter(None, [" ".join(dict.fromkeys(costs))])
+    yield from dict.fromkeys(_HIDES[each["hides"]] for each in cures if each.get("hides"))
+    yield from [OWN_SEED] * (has_own_seed and found["verdict"] == "cured")
+
+
+def tried(found: Json) -> Iterator[Block]:
+    """A row for each that was tried alone or is part of the cure, and a count of the others."""
+    rows: list[list[Text]] = [["none", _failed(found["baseline"]), ""]]
+    others = {"fails": 0, "rarer": 0, "not-applicable": 0}
+    for each in found["mitigations"]:
+        is_alone = each["trials"] and (not each.get("together_with") or each in _cures(found))
+        if is_alone or each.get("is_set_back"):
+            rows.append([each["name"], _failed(each), _status(each)])
+        elif each["status"] in others:
+            others[each["status"]] += 1
+    yield Table(["workaround", "runs failed", ""], rows)
+    in_groups, left_out = others["fails"] + others["rarer"], others["not-applicable"]
+    parts = [f"It still fails with {in_groups} more, which were tried in groups."] * bool(in_groups)
+    parts += [f"Another {left_out} would change nothing here."] * bool(left_out)
+    yield from [Paragraph(" ".join(parts), "dim")] * bool(parts)
+
+
+def _failed(tally: Json) -> str:
+    return f"{tally['failures']} of {tally['trials']}" if tally["trials"] else ""
+
+
+def _status(each: Json) -> Text:
+    status = _STATUSES[each["status"]]
+    if each["reason"]:
+        return Styled([status.text, Private(f". {each['reason']}")], status.style)
+    if other := each.get("other_failure"):
+        return Styled(["brings another error: ", Code(other[:120])], status.style)
+    return status
