@@ -73,6 +73,14 @@ class Call:
         else:
             terminal.render(document, make_console(sys.stdout, self.masker))
 
+    def show_now(self, document: Document) -> None:
+        """For a finding that comes before the result. With --json, that alone goes to stdout."""
+        self.progress.pause()
+        console = make_console(sys.stderr if self.arguments.json else sys.stdout, self.masker)
+        console.print()
+        terminal.render(document, console)
+        console.print()
+
     def announce_device(self) -> None:
         devices = self.selection.devices
         for gpu in devices.gpus:

@@ -68,23 +68,10 @@ def _bisect(call: Call) -> int:
     return INCONCLUSIVE if result.verdict == "inconclusive" else OK
 
 
-def _mitigate(call: Call) -> int:
-    from runner.cli import searching
-    from runner.commands.searches import run_mitigate
-    from runner.commands.stored_results import keep_search
-    from runner.views.results.mitigation import mitigation_document, mitigation_json
+def _explain(call: Call) -> int:
+    from runner.cli import explaining
 
-    arguments, selection = call.arguments, call.selection
-    goal, options = searching.goal_of(arguments), searching.options_of(arguments, selection)
-    stack, workloads = selection.one_stack(arguments.stack), call.workloads()
-    call.announce_device()
-    result = run_mitigate(stack, workloads, goal, options, call.context)
-    document = mitigation_json(result)
-    keep_search("mitigate", document, workloads, result.run, call.context)
-    call.show(document, mitigation_document(document, result.run.gpu))
-    if result.interrupted:
-        return INTERRUPTED
-    return INCONCLUSIVE if result.experiment.verdict == "inconclusive" else OK
+    return int(getattr(explaining, call.arguments.command)(call))
 
 
 def _check(call: Call) -> int:
@@ -242,7 +229,7 @@ def _clean(call: Call) -> int:
 _COMMANDS = {
     "run": _run,
     "bisect": _bisect,
-    "mitigate": _mitigate,
+    **dict.fromkeys(["diagnose", "locate", "shrink", "mitigate"], _explain),
     "check": _check,
     "import": _import,
     "list": _list,

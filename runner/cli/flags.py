@@ -213,6 +213,29 @@ def axis(parser: ArgumentParser) -> None:
     parser.add_argument("--stack", metavar="ID", help="for --package: one of the file's stacks")
 
 
+def own_switches(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--switch",
+        action="append",
+        metavar="NAME=VALUE|PYTHON",
+        help="one of your own, to try first: a variable, or a line to run after import torch",
+    )
+
+
+def replay_file(parser: ArgumentParser) -> None:
+    text = "default: shrunk.py"
+    parser.add_argument("--output", type=Path, default=Path("shrunk.py"), metavar="FILE", help=text)
+    overwrite(parser)
+
+
+def diagnosis_folder(parser: ArgumentParser) -> None:
+    parser.epilog = (
+        "It stops after 10 minutes unless --max-time says otherwise, and --rarest is 0.3."
+    )
+    parser.add_argument("--output", type=Path, metavar="FOLDER", help="default: a new ./diagnosis")
+    parser.add_argument("--force", action="store_true", help="replace the files in that folder")
+
+
 def catalogue(parser: ArgumentParser) -> None:
     parser.add_argument("--catalogue", action="store_true", help="every known build")
 

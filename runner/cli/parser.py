@@ -39,7 +39,21 @@ _WAYS_TO_SHARE: Commands = {
         [flags.shared_image, flags.matrix, flags.gpu, flags.json_output],
     ),
 }
+_ONE_FAILURE: list[Callable[[ArgumentParser], None]] = [
+    flags.one_stack,
+    flags.stacks,
+    flags.gpu,
+    flags.workloads,
+    flags.certainty,
+    flags.fresh,
+    flags.engine,
+    flags.json_output,
+]
 _COMMANDS: Commands = {
+    "diagnose": (
+        "explain a failure: where it is, what cures it, and what to send upstream",
+        [flags.diagnosis_folder, *_ONE_FAILURE],
+    ),
     "run": (
         "render, build, and run every workload in every stack",
         [
@@ -67,19 +81,12 @@ _COMMANDS: Commands = {
             flags.json_output,
         ],
     ),
-    "mitigate": (
-        "try the known workarounds on a failing stack",
-        [
-            flags.one_stack,
-            flags.stacks,
-            flags.gpu,
-            flags.workloads,
-            flags.certainty,
-            flags.fresh,
-            flags.engine,
-            flags.json_output,
-        ],
+    "locate": ("find the line, operator and kernel at which it goes wrong", _ONE_FAILURE),
+    "shrink": (
+        "write a small script that calls the failing operator alone",
+        [flags.replay_file, *_ONE_FAILURE],
     ),
+    "mitigate": ("find a switch that stops the failure", [flags.own_switches, *_ONE_FAILURE]),
     "check": (
         "predict whether the stacks can run on a GPU, with no download",
         [
@@ -153,6 +160,6 @@ def parse(argv: Sequence[str]) -> Namespace:
     split = argv.index("--") if "--" in argv else len(argv)
     arguments = parser.parse_args(argv[:split] or ["--help"])
     arguments.rest = list(argv[split + 1 :])
-    if arguments.rest and arguments.command not in ("run", "bisect", "mitigate", "shell"):
+    if arguments.rest and arguments.command != "shell" and not hasattr(arguments, "script"):
         parser.error(f"{arguments.command} takes nothing after `--`")
     return arguments

@@ -31,6 +31,11 @@ class Pasteable:
         words = [stack.id, *self._flags("matrix", "requirements", "confidence", "rarest")]
         return _line("mitigate", *words, *self._only(workload))
 
+    def same_with(self, command: str, workload: Workload) -> str:
+        """Another command on the same stack and workload."""
+        stack = [self._arguments.stack] if self._arguments.stack else []
+        return _line(command, *stack, *self._flags(*_STACKS), *self._only(workload))
+
     def _only(self, workload: Workload) -> list[str]:
         """The end of a line that runs this one workload as it ran here."""
         rest = self._arguments.rest

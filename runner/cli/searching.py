@@ -16,15 +16,14 @@ from runner.model.stack import Stack, StackRequest
 from runner.model.units import parse_duration
 from runner.search.change import MOST_TRIALS, RAREST, Goal
 from runner.search.rates import CONFIDENCE
-from runner.stacks.axes import Axis, AxisMaker, VersionRange
+from runner.stacks.axes import AXES, Axis, AxisMaker, VersionRange
 from runner.stacks.matrix import values
 
-_AXES = ("torch", "mxnet", "cuda", "cudnn", "python")
 _USAGE = "Give one of them two values, as in --torch 1.1 1.6, or --package NAME OLD NEW."
 
 
-def goal_of(arguments: Namespace) -> Goal:
-    return Goal(arguments.confidence or CONFIDENCE, arguments.rarest or RAREST)
+def goal_of(arguments: Namespace, rarest: float | None = None) -> Goal:
+    return Goal(arguments.confidence or CONFIDENCE, arguments.rarest or rarest or RAREST)
 
 
 def options_of(arguments: Namespace, selection: Selection) -> RunOptions:
@@ -44,7 +43,7 @@ def axis_maker(selection: Selection, context: Context) -> AxisMaker:
 
 
 def axis_of(arguments: Namespace, selection: Selection, maker: AxisMaker) -> Axis:
-    wide = [name for name in _AXES if len(getattr(arguments, name) or ()) > 1]
+    wide = [name for name in AXES if name != "package" and len(vars(arguments)[name] or ()) > 1]
     if len(wide) + bool(arguments.package) != 1:
         varied = " and ".join(f"--{name}" for name in wide + ["package"] * bool(arguments.package))
         raise BadInput(f"bisect varies one thing, and {varied or 'no flag'} would vary. {_USAGE}")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from runner.cli.active_environment import active_environment
 from runner.cli.devices import Devices
 from runner.cli.flag_entries import flag_of, from_flags
 from runner.cli.flags import STACK_FLAGS, STACK_VALUES
@@ -34,6 +35,7 @@ from runner.store.results import RESULTS_FOLDER
 
 DEFAULT_MATRIX = Path("matrix.yaml")
 _STACK_ID = r"[a-z0-9][a-z0-9.-]{0,200}"
+_IN_PLACE = ("run", "diagnose", "locate", "shrink", "mitigate")
 _KINDS = ("torch", "mxnet", "image", "env")
 
 
@@ -62,7 +64,7 @@ class Selection:
             kinds = [name for name in _KINDS if getattr(self._arguments, name)]
             return None if kinds == ["env"] else self._arguments.image or []
         entries = self._file.content.stacks if self._file else ()
-        if entries and all(entry.env for entry in entries):
+        if self._takes_active_environment or (entries and all(entry.env for entry in entries)):
             return None
         return [image for entry in entries for image in entry.image]
 
@@ -184,7 +186,8 @@ class Selection:
                 flag = flag_of(next(iter(flags)))
                 raise BadInput(f"--catalogue takes every build. Remove it, or {flag}.")
             return from_flags({"stacks": list(map(_entry_for, catalogue.builds()))})
-        if self.has_files_stacks and (flags or not (self._file and self._file.content.stacks)):
+        is_open = flags or not (self._takes_active_environment or self.names_stacks)
+        if self.has_files_stacks and is_open:
             flags |= {"torch": pin} if (pin := self.starting_release()) else {}
         if kinds := [name for name in _KINDS if name in flags]:
             shared = {name: value for name, value in flags.items() if name not in kinds}
@@ -192,6 +195,8 @@ class Selection:
         if flags:
             flag = flag_of(next(iter(flags)))
             raise BadInput(f"{flag} describes a stack, so it needs --torch as well.")
+        if self._takes_active_environment:
+            return from_flags({"stacks": [{"env": self._active_environment}]})
         if self._file is None and self._arguments.project:
             raise BadInput("The project pins no torch to start from. Give one, as in --torch 1.6.")
         if self._file is None:
@@ -199,6 +204,43 @@ class Selection:
                 "There is no matrix.yaml here. Name one with --matrix, or give --torch 1.6."
             )
         return self._file
+
+    @property
+    def _takes_active_environment(self) -> bool:
+        """Where nothing names a stack. `run --project` starts from the torch that that pins."""
+        arguments = self._arguments
+        if arguments.command not in _IN_PLACE or arguments.matrix or arguments.stack:
+            return False
+        if (
+            arguments.command in ("run", "mitigate")
+            and arguments.project
+            and self.starting_release()
+        ):
+            return False
+        if not self.has_files_stacks or getattr(arguments, "oldest", False):
+            return False
+        # A file's stacks cannot be meant by a command that takes only one, if there are several.
+        has_own = arguments.script or command_of(arguments)
+        if self._file and self._file.content.stacks:
+            return arguments.command != "run" and bool(has_own) and self._count_file_stacks() > 1
+        return True
+
+    def _count_file_stacks(self) -> int:
+        assert self._file
+        return sum(len(self._file.requests(n)) for n in range(len(self._file.content.stacks)))
+
+    @cached_property
+    def _active_environment(self) -> str:
+        command = command_of(self._arguments) or ()
+        found = active_environment(command.split() if isinstance(command, str) else command)
+        if not (found.has_framework or command or self._arguments.script):
+            raise BadInput(
+                f"There is no matrix.yaml here, and no torch in {found.folder}. Activate an "
+                "environment that has it, name a matrix with --matrix, or give --torch 1.6."
+            )
+        lacks = "" if found.has_framework else " It has no torch."
+        self._say_once(Event("notice", f"Stack: the active environment, {found.folder}.{lacks}"))
+        return found.folder
 
     def starting_release(self) -> str | None:
         requirements = self._requirements()

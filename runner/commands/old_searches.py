@@ -75,12 +75,12 @@ def _completed(search: StoredResult, trials: Sequence[_Trial]) -> StoredResult:
 
 def _with_added_keys(search: StoredResult) -> StoredResult:
     found = {"has_idle_passes": False, "rate_ruled_out_for_own_seed": None} | search.document
-    found = _bisect_keys(found) if search.kind == "bisect" else _mitigation_keys(found)
+    found = {"bisect": _bisect_keys, "mitigate": _mitigation_keys}.get(search.kind, dict)(found)
     return search.model_copy(update={"document": found})
 
 
 def _mitigation_keys(found: dict[str, Any]) -> dict[str, Any]:
-    unknown = dict.fromkeys(["summary", "confirmation", "first_failed_in"])
+    unknown = dict.fromkeys(["summary", "confirmation"])
     return unknown | {"error": found["signature"]} | found
 
 

@@ -10,13 +10,14 @@ from typing import Any
 
 from runner.commands.old_searches import completed, stacks_of
 from runner.commands.stored_secrets import learn_stored, masked_replay
+from runner.diagnosis.stack_traces import Trace, trace_of_failure
 from runner.investigations.cells import Cell, Run
 from runner.model.errors import BadInput
 from runner.model.failure import Failure
 from runner.model.gpu import Gpu
 from runner.model.secrets import Masker
 from runner.model.stack import Stack, StackFacts, StackRequest
-from runner.model.stored import ANY_SEED, StoredCell, StoredResult, TestedStack
+from runner.model.stored import ANY_SEED, StoredCell, StoredResult, TestedStack, WorkloadText
 from runner.model.trial import GpuMemory, TrialResult, TrialSummary
 from runner.model.workload import Workload
 from runner.store.lines import Row, Stored
@@ -69,6 +70,17 @@ class Host:
         return run
 
 
+@dataclass(frozen=True)
+class Failing:
+    """One failure, with what it takes to reproduce it."""
+
+    text: WorkloadText
+    stack: StackFacts
+    gpu: Gpu | None
+    error: str
+    trace: Trace | None
+
+
 @dataclass
 class Report:
     """The stored results that a report shows. Every secret in them has been masked."""
@@ -78,6 +90,8 @@ class Report:
     """Those with cells."""
     searches: list[StoredResult] = field(default_factory=list)
     """Bisects before mitigations, and the newest first."""
+    failing: list[Failing] = field(default_factory=list)
+    """The newest first, and each signature of a workload once."""
     tested: dict[str, TestedStack] = field(default_factory=dict)
     outdated: int = 0
     """Cells that are left out, since their workload or their stack has changed."""
@@ -122,7 +136,7 @@ def gather(own: Path | None, others: Sequence[Path], masker: Masker, *, only_las
         learn_stored(masker, chain.from_iterable(sources))
         found = {answer.id: answer for each in sources for answer in _wanted(each, only_last)}
         if not found:
-            raise BadInput(f"{paths[0]} holds no run, bisect or mitigate. Run one first.")
+            raise BadInput(f"{paths[0]} holds no run or search. Run one first.")
         ordered = completed(sorted(found.values(), key=lambda answer: answer.finished), store)
         report = Report(ordered[-1].finished)
         for answer in ordered:
@@ -133,7 +147,32 @@ def gather(own: Path | None, others: Sequence[Path], masker: Masker, *, only_las
         searches = {_subject(answer): answer for answer in ordered if answer.kind != "run"}
         shown = [masker.in_record(_renamed(search, names)) for search in searches.values()]
         report.searches = sorted(shown, key=lambda a: (a.kind, -a.finished.timestamp()))
+        report.failing = _failing(report, ordered, store, masker)
     return report
+
+
+def _failing(
+    report: Report, ordered: Sequence[StoredResult], store: ResultStore, masker: Masker
+) -> list[Failing]:
+    """Of the cells and searches that the report shows, so of no workload that has changed since."""
+    shown = {example.trial.id for _, entry in report.entries for example in entry.examples}
+    searched = {search.run_id for search in report.searches}
+    runs = {answer.run_id: answer for answer in ordered if answer.texts}
+    found: dict[tuple[str, str], tuple[str, WorkloadText]] = {}
+    for trial in store.without_logs() if runs else ():
+        is_shown = trial.id in shown or (trial.run_id in searched and trial.is_as_written)
+        if is_shown and trial.outcome == "fail" and trial.failure and trial.run_id in runs:
+            for text in (t for t in runs[trial.run_id].texts if t.name == trial.workload):
+                found[trial.workload_kind, trial.failure.signature] = trial.id, text
+    failing = []
+    for trial_id, text in list(found.values())[: -_MOST_EXAMPLES - 1 : -1]:
+        trial = masker.in_record(store.find(trial_id))
+        assert trial.failure
+        trace = trace_of_failure(trial.failure.line, trial.observation.log)
+        failing.append(
+            Failing(masker.in_record(text), trial.stack, trial.gpu, trial.failure.line, trace)
+        )
+    return failing
 
 
 def _copy(path: Path, store: ResultStore) -> list[StoredResult]:

@@ -1,12 +1,13 @@
-"""`bisect` and `mitigate`: open a run, and hand its scheduler to the investigation."""
+"""Opening the run of a search, and handing its scheduler to the investigation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from runner.context import Context
 from runner.execution.runs import RunOptions, open_run
 from runner.investigations.bisect import Bisection, bisect
 from runner.investigations.component import Resolve
-from runner.investigations.mitigate import Mitigation, mitigate
+from runner.investigations.reproduction import Reproducer
 from runner.model.stack import Stack
 from runner.model.workload import Workload
 from runner.search.change import Goal
@@ -28,13 +29,21 @@ def run_bisect(
         return bisect(axis, bundles, goal, resolve, opened.schedulers[0], context.emit)
 
 
-def run_mitigate(
-    stack: Stack, workloads: Sequence[Workload], goal: Goal, options: RunOptions, context: Context
-) -> Mitigation:
+@contextmanager
+def open_reproducer(
+    command: str,
+    stack: Stack,
+    workloads: Sequence[Workload],
+    goal: Goal,
+    options: RunOptions,
+    context: Context,
+) -> Iterator[Reproducer]:
     fitting = [workload for workload in workloads if may_run_in(workload, stack)]
     bundles = list(map(WorkloadBundle, fitting or workloads))
-    with open_run("mitigate", [stack], bundles, options, context) as opened:
-        result = mitigate(stack, bundles, goal, opened.schedulers[0], context.emit)
-        if not result.stopped:
+    with open_run(command, [stack], bundles, options, context) as opened:
+        reproducer = Reproducer(stack, bundles, goal, opened.schedulers[0], context.emit)
+        if command != "mitigate":  # the others need saved inputs, which no stored trial has
             opened.finish()
-    return result
+        yield reproducer
+        if not reproducer.found.stopped:
+            opened.finish()

@@ -96,7 +96,7 @@ def evidence_by_stack(store: ResultStore) -> list[StackEvidence]:
     """One for each build that has run. The one that ran last comes last."""
     by_image = {stack.image: StackEvidence(stack) for stack in store.tested_stacks()}
     for trial in store.without_logs():
-        if trial.image in by_image and trial.outcome in COUNTED and not trial.workaround:
+        if trial.image in by_image and trial.outcome in COUNTED and trial.is_as_written:
             by_image[trial.image].trials.append(TrialEvidence.of(trial))
     found = (tested for tested in by_image.values() if tested.trials)
     return sorted(found, key=lambda tested: tested.trials[-1].finished)

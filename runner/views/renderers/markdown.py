@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from runner.model.secrets import without_secrets
 from runner.views.console import printable_in_file
@@ -23,14 +23,22 @@ from runner.views.document import (
     spans,
 )
 
-_FOLDERS = re.compile(r"(?<![\w<:/])/([^\s/'\"()<>]+/)+")
+_FOLDERS = re.compile(r"(?<![\w<:/)\].])~?/([^\s/'\"()<>]+/)+")
+_HOME = re.compile(r"(?<![\w/.])/((home|Users)/[\w.@-]+|root)(?![\w.@/-])")
+_ADDRESS = re.compile(r"\b(?!127\.)\d{1,3}(\.\d{1,3}){3}(?=[:<]\d|\]:\d)")
 _MARKUP = re.compile(r"[\\`*_\[\]<>&~$@#]")
 _LIST_OR_RULE = re.compile(r"^(\d*)((?<=\d)[.)](?= |$)|(?<!\d)[-+])")
 _LONGEST_ERROR = 300
 
 
-def render(document: Document) -> str:
-    return _joined(document, 4) + "\n"
+def render(document: Document, hosts: Iterable[str] = ()) -> str:
+    """`hosts` are the names of the user's machines, which an error or a script may hold."""
+    text = _joined(document, 4) + "\n"
+    names = {part for host in hosts for part in (host, host.partition(".")[0])} - {"localhost"}
+    for name in sorted((name for name in names if len(name) > 1), key=len, reverse=True):
+        written = f"{re.escape(name)}|{re.escape(_escaped(name))}"
+        text = re.sub(rf"(?<![\w-])({written})(?![\w-]|\.py)", "HOST", text)
+    return text
 
 
 def _joined(blocks: Document, level: int) -> str:
@@ -55,8 +63,9 @@ def _block(block: Block, level: int) -> str:
         case ErrorLine(line):
             return _inline(Code(line[:_LONGEST_ERROR]))
         case Listing(text, language) if language:
-            fence = _fence(text, 3)
-            return f"{fence}{language}\n{printable_in_file(text).rstrip()}\n{fence}"
+            fence, shown = _fence(text, 3), printable_in_file(text).rstrip()
+            shown = shown if language == "dockerfile" else _without_places(shown)
+            return f"{fence}{language}\n{shown.strip(chr(10))}\n{fence}"
         case Plot(axis, points):
             tried = [[p.value, p.stack, f"{p.failures}/{p.trials}"] for p in points if p.trials]
             return _table([axis, "stack", "failed"], tried)
@@ -66,9 +75,14 @@ def _block(block: Block, level: int) -> str:
 def _public(text: Text) -> Iterator[str]:
     for part, _ in spans(text):
         if not isinstance(part, Private):
-            line = without_secrets(printable_in_file(part)).replace("\n", " ")
-            line = _FOLDERS.sub(".../", line)
+            line = _without_places(printable_in_file(part)).replace("\n", " ")
             yield Code(line) if isinstance(part, Code) else line
+
+
+def _without_places(text: str) -> str:
+    """Without the folders and addresses of the user's machines. A file keeps its own name."""
+    text = _HOME.sub("~", without_secrets(text))
+    return _ADDRESS.sub("ADDRESS", _FOLDERS.sub(".../", text))
 
 
 def _inline(text: Text) -> str:

@@ -13,17 +13,24 @@ from runner.views.document import Block, Code, Conclusion, Document, Listing, Pa
 from runner.views.renderers import html, markdown
 from runner.views.reports import junit
 from runner.views.reports.hosts import device, place_of
+from runner.views.reports.issue import folded_script, is_cut, reproduction_listings
 from runner.views.reports.matrix import matrix_section
 from runner.views.results.bisect import bisect_document
+from runner.views.results.location import locate_document
 from runner.views.results.mitigation import mitigation_document
+from runner.views.results.replay import shrink_document
+from runner.views.results.reproduction import traceback_text
 from runner.views.results.run_conclusions import machine_faults, run_conclusions
-from runner.views.wording import listed
+from runner.views.wording import describe, listed
 
 # By kind of stored search: its section's title, and the function that the terminal uses too.
 _SEARCHES = {
     "bisect": ("Bisect of ", bisect_document),
+    "locate": ("Location in ", locate_document),
     "mitigate": ("Workarounds for ", mitigation_document),
+    "shrink": ("Small script for ", shrink_document),
 }
+_MOST_FAILURES = 2
 _MOST_RECIPES = 3  # an issue on GitHub takes 65,536 characters
 
 
@@ -31,7 +38,10 @@ def report_text(report: Report, form: str) -> str:
     if form == "junit":
         return junit.render(report)
     if form == "markdown":
-        return markdown.render(report_document(report))
+        return markdown.render(
+            report_document(report),
+            [each.name for each in report.hosts] + [each.host for each in report.searches],
+        )
     subtitle = f"Results up to {report.finished:%Y-%m-%d %H:%M} UTC · version {__version__}"
     title = f"cudamatrix report, {report.finished:%Y-%m-%d}"
     return html.render(report_document(report), title, subtitle)
@@ -46,6 +56,7 @@ def report_document(report: Report) -> Document:
     if report.hosts:
         yield matrix_section(report)
     yield from (evidence for _, evidence in searches)
+    yield from _reproductions(report)
     if recipes := list(_recipes(report)):
         yield Section("Dockerfiles", recipes)
 
@@ -81,6 +92,19 @@ def _moved(conclusion: Conclusion, place: str) -> Conclusion:
     """Adds what the reader needs once the conclusion stands apart from its evidence."""
     body = [*conclusion.context, *conclusion.body, Paragraph(f"On {place}.", "dim")]
     return replace(conclusion, body=body)
+
+
+def _reproductions(report: Report) -> Iterator[Block]:
+    """What a maintainer asks for first, for each of the first few failures."""
+    for failing in report.failing[:_MOST_FAILURES]:
+        text, traceback = failing.text, traceback_text(failing.trace) or failing.error
+        where = ["In ", describe(failing.stack), f", on {device(failing.gpu)}."]
+        body = [Paragraph(where), *reproduction_listings(text, traceback), *folded_script(text)]
+        if is_cut(traceback):
+            body.append(
+                Section("The whole traceback", [Listing(traceback, "text")], is_folded=True)
+            )
+        yield Section(["To reproduce the failure of ", Code(text.name)], body)
 
 
 def _recipes(report: Report) -> Iterator[Block]:

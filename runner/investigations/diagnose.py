@@ -1,0 +1,71 @@
+"""Explain one failure: locate it, look for a cure, and write a small script that shows it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from runner.investigations.locate import FindSanitizer, LocateResult, locate
+from runner.investigations.mitigate import Mitigation, mitigate
+from runner.investigations.replaying import run_script
+from runner.investigations.reproduction import Reproducer
+from runner.investigations.shrink import ShrinkResult, shrink
+
+SCRIPT = "repro.py"
+_SECONDS_TO_SHRINK = 20.0
+_CPU_DETAILS = re.compile(r"(?m)^(Collecting|Flags:|Vulnerability |NUMA |L\d\w? cache:).*\n")
+_COLLECT_ENV = "from torch.utils import collect_env\n\ncollect_env.main()\n"
+
+
+@dataclass
+class Diagnosis:
+    """A step that is None was left out, or has not run yet."""
+
+    located: LocateResult
+    mitigated: Mitigation | None = None
+    shrunk: ShrinkResult | None = None
+    trials: list[int] = field(default_factory=list)
+    """How many had been run by the end of each step."""
+    environment: str | None = None
+    """As torch's own `collect_env` prints it, which PyTorch's maintainers ask for."""
+
+    @property
+    def verdict(self) -> Literal["explained", "partly-explained", "not-reproduced"]:
+        if not self.located.reproduction.failed:
+            return "not-reproduced"
+        has_cure = self.mitigated and self.mitigated.experiment.cure
+        is_understood = has_cure or self.located.blame.party != "unknown"
+        return (
+            "explained"
+            if self.located.verdict == "located" and is_understood
+            else "partly-explained"
+        )
+
+
+def diagnose(
+    reproducer: Reproducer, find_sanitizer: FindSanitizer, on_step: Callable[[Diagnosis], None]
+) -> Diagnosis:
+    """Calls `on_step` after each step. If it is stopped, the result holds what is known."""
+    found, result = reproducer.found, Diagnosis(locate(reproducer, find_sanitizer))
+
+    def end_step() -> None:
+        result.trials.append(found.trials)
+        on_step(result)
+
+    end_step()
+    # No switch makes an invalid input valid, and the library's makers need no script for it.
+    if not found.failed or result.located.blame.party == "input":
+        return result
+    if not found.stopped:
+        result.mitigated = mitigate(reproducer, location=result.located.location, confirms=False)
+        end_step()
+    if not found.stopped:
+        result.shrunk = shrink(result.located, reproducer, Path(SCRIPT).stem, _SECONDS_TO_SHRINK)
+        end_step()
+    with reproducer.until_stopped():
+        if not found.stopped and found.stack.framework == "torch":
+            trial = run_script(_COLLECT_ENV, {}, reproducer)
+            if trial and not trial.failure:
+                result.environment = _CPU_DETAILS.sub("", trial.observation.log)
+    return result

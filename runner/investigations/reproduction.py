@@ -1,0 +1,135 @@
+"""Reproducing one failure in one stack, which `locate`, `shrink` and `mitigate` all begin with."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from runner.diagnosis.faults import may_surface_late, name_faults
+from runner.execution.trials import BudgetSpent, RunInfo, Trials
+from runner.execution.variant import Variant
+from runner.investigations.sampler import Sampler
+from runner.model.errors import StackUnavailable
+from runner.model.events import Emit, Event
+from runner.model.failure import Failure
+from runner.model.stack import Stack, StackFacts
+from runner.model.trial import TrialResult
+from runner.search.belief import Tally
+from runner.search.change import Goal
+from runner.search.rates import rate_ruled_out
+from runner.workloads.bundle import WorkloadBundle
+
+_MOST_UNRELATED = 10
+
+
+@dataclass
+class Reproduction:
+    """What the workload did as the user wrote it, and how the command's trials ended."""
+
+    run: RunInfo
+    goal: Goal
+    baseline: Variant
+    """Of the workload that failed, or else of the last that was tried."""
+    stack: StackFacts
+    until_failure: Tally = field(default_factory=Tally)
+    """Rounds of all the workloads, up to the first failure."""
+    failed: list[TrialResult] = field(default_factory=list)
+    passes: int = 0
+    trials: int = 0
+    """Of every kind."""
+    stopped: str | None = None
+    interrupted: bool = False
+    has_idle_passes: bool = False
+    has_own_seed: bool = False
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.failed[0].failure if self.failed else None
+
+    @property
+    def tally(self) -> Tally:
+        return Tally(len(self.failed), self.passes)
+
+    @property
+    def is_cleared(self) -> bool:
+        return not self.failed and self.until_failure.passes >= self.goal.passes_to_clear
+
+    @property
+    def rate_ruled_out(self) -> float | None:
+        passes = 0 if self.failed else self.until_failure.passes
+        return rate_ruled_out(passes, self.goal.confidence) if passes else None
+
+
+class Reproducer:
+    """A reproducer draws the trials of one command in one stack, and keeps `found` up to date."""
+
+    def __init__(
+        self,
+        stack: Stack,
+        bundles: Sequence[WorkloadBundle],
+        goal: Goal,
+        trials: Trials,
+        emit: Emit,
+    ) -> None:
+        self.trials, self.emit = trials, emit
+        self._left = [Variant(stack, bundle) for bundle in bundles]
+        self._sampler = Sampler(trials)
+        self.found = Reproduction(trials.run, goal, self._left[0], stack.facts)
+
+    @contextmanager
+    def until_stopped(self) -> Iterator[None]:
+        """Ends the work quietly when the budget does or at Ctrl-C, so that its result stays."""
+        found, sampler = self.found, self._sampler
+        try:
+            yield
+        except (BudgetSpent, KeyboardInterrupt) as stop:
+            found.interrupted = isinstance(stop, KeyboardInterrupt)
+            found.stopped = str(stop) or "It was interrupted."
+        found.has_idle_passes = sampler.has_idle_passes
+        found.has_own_seed = found.baseline.workload.name in sampler.with_own_seed
+
+    def reproduce(self) -> bool:
+        """Runs each workload in turn until one fails, or until `--rarest` is ruled out."""
+        found = self.found
+        while not (found.failed or found.is_cleared):
+            has_failed = any(map(self._fails, list(self._left)))
+            found.until_failure += Tally(int(has_failed), int(not has_failed))
+        return bool(found.failed)
+
+    def _fails(self, baseline: Variant) -> bool:
+        self.found.baseline, self.found.passes = baseline, self.found.until_failure.passes
+        try:
+            return self.draw_baseline().failure is not None
+        except StackUnavailable as problem:
+            self._left.remove(baseline)
+            if not self._left:
+                raise
+            self.emit(Event("warning", f"Left out. {problem}", baseline.workload.name))
+            return False
+
+    def draw_baseline(self, variant: Variant | None = None) -> TrialResult:
+        """Returns a trial that has passed or failed as `match` says. `variant` has other limits."""
+        for _ in range(_MOST_UNRELATED):
+            trial = self.draw(variant or self.found.baseline)
+            if (failure := trial.failure) and failure.missing_module:
+                raise StackUnavailable(f"{failure.line}. {failure.advice}")
+            if trial.outcome != "unrelated":
+                self.found.failed += [trial] if failure else []
+                self.found.passes += failure is None
+                return trial
+        assert failure
+        raise StackUnavailable(f"Every trial fails, but not as `match` says: {failure.line}")
+
+    def draw(self, variant: Variant, seed: int | None = None) -> TrialResult:
+        """With a new seed, unless one is given. Raises the variant's problem if it has one."""
+        trial = self._sampler.draw(variant) if seed is None else self.trials.get(variant, seed)
+        self.found.trials += 1
+        self.found.stack = self._sampler.facts(variant.stack)
+        return trial
+
+    def is_the_failure(self, failure: Failure) -> bool:
+        """Whether this is the fault that was reproduced, in whatever words it surfaces."""
+        usual = {trial.failure for trial in self.found.failed if trial.failure}
+        if may_surface_late(failure) and any(map(may_surface_late, usual)):
+            return True
+        (name,), names = name_faults([[failure], list(usual)])
+        return name in names

@@ -1,0 +1,118 @@
+"""A bug report for a library's maintainers, short enough to be read before it is unfolded."""
+
+from collections.abc import Iterator
+
+from runner.diagnosis.kernels import short_name
+from runner.model.gpu import Gpu
+from runner.model.stored import WorkloadText
+from runner.views.document import (
+    Block,
+    Code,
+    Document,
+    ErrorLine,
+    Listing,
+    Paragraph,
+    Section,
+    Text,
+)
+from runner.views.json_output import Json, facts_in
+from runner.views.results.diagnosis import steps_of
+from runner.views.results.location import blame_sentence, headline, inputs_section, suspicions
+from runner.views.results.mitigation import tried
+from runner.views.wording import describe
+
+_LONGEST_SCRIPT, _LONGEST_TRACEBACK = 22, 5  # lines, outside the folded parts
+_MOST_NAMES = 6
+
+
+def issue_document(found: Json, gpu: Gpu | None, workload: WorkloadText) -> Document:
+    steps = steps_of(found)
+    located, shrunk = steps["locate"], steps["shrink"] if found["reproduction"] else None
+    stack = describe(facts_in(located["stack"]))
+    yield Section(_title(located), [Paragraph(_description(located))])
+    shown, traceback = workload, located["traceback"] or located["error"]
+    if shrunk:
+        shown = WorkloadText(name="replay", command="python repro.py", script=shrunk["script"])
+        traceback = shrunk["traceback"] or located["error_at_location"]
+    yield Section("To reproduce", list(reproduction_listings(shown, traceback)))
+    yield Section("What was tried", [Paragraph(_tried(located, steps.get("mitigate"), shrunk))])
+    yield Section("Versions", [Paragraph(f"{stack}, on {gpu or 'the CPU'}.")])
+    yield from folded_script(shown)  # with a replay, the user's own code need not be published
+    yield from _details(found, workload.command)
+
+
+def reproduction_listings(workload: WorkloadText, traceback: str) -> Iterator[Block]:
+    """A long script is left for `folded_script`, and a long traceback is cut to its end."""
+    if workload.script and _is_short(workload):
+        yield Listing(workload.script, "python")
+    end = (line[:300] for line in traceback.splitlines()[-_LONGEST_TRACEBACK:])
+    command = workload.command.replace("\n", "; ")
+    yield Listing("\n".join([f"$ {command}", *["..."] * is_cut(traceback), *end]), "console")
+
+
+def is_cut(traceback: str) -> bool:
+    return len(traceback.splitlines()) > _LONGEST_TRACEBACK
+
+
+def folded_script(workload: WorkloadText) -> Iterator[Block]:
+    if workload.script and not _is_short(workload):
+        yield Section("The script", [Listing(workload.script, "python")], is_folded=True)
+
+
+def _is_short(workload: WorkloadText) -> bool:
+    return (workload.script or "").count("\n") <= _LONGEST_SCRIPT
+
+
+def _title(located: Json) -> Text:
+    operator, kind = located["location"]["operator"], located["summary"]
+    said = located["error_at_location"].partition(": ")[2] or located["error_at_location"]
+    what = kind if located["cause"] in ("timeout", "device_assert", "out_of_memory") else said[:80]
+    return [Code(operator), f": {what}"] if operator else what
+
+
+def _description(located: Json) -> Text:
+    kernel = located["location"]["kernel"]
+    in_kernel = [" The kernel is ", Code(short_name(kernel)), "."] if kernel else ""
+    odd = [[" ", each] for each in suspicions(located)]
+    return [headline(located), ".", in_kernel, " ", blame_sentence(located), odd]
+
+
+def _tried(located: Json, mitigated: Json | None, shrunk: Json | None) -> Text:
+    plain, method = located["baseline"], located["location"]["method"]
+    parts: list[Text] = [f"The original failed in {plain['failures']} of {plain['trials']} runs."]
+    parts += [f" It was located by {method}."] * bool(method)
+    hid = [each["method"] for each in located["methods"] if each["ending"] == "hid"]
+    parts += [f" It does not fail with {' or with '.join(hid)}."] * bool(hid)
+    if shrunk:
+        runs = shrunk["confirmations"]
+        parts.append(f" The script above failed in {runs['failures']} of {runs['trials']} runs.")
+        parts += [" It loads the original's tensors from files."] * bool(shrunk["data_files"])
+    if mitigated and mitigated["cure"]:
+        runs = mitigated["confirmation"]["cure"]["trials"]
+        cure = Code("; ".join(mitigated["cure_lines"]))
+        parts.append([" With ", cure, f" the original failed in 0 of {runs} runs."])
+    failing = [e["name"] for e in mitigated["mitigations"] if e["failures"]] if mitigated else []
+    if failing:
+        more = f" and {len(failing) - _MOST_NAMES} more" * (len(failing) > _MOST_NAMES)
+        parts.append(f" These switches do not help: {', '.join(failing[:_MOST_NAMES])}{more}.")
+    return parts
+
+
+def _details(found: Json, command: str) -> Iterator[Block]:
+    steps = steps_of(found)
+    located = steps["locate"]
+    yield from inputs_section(located, is_folded=True)
+    if kernel := located["location"]["kernel"]:
+        yield Section("The kernel's full name", [Listing(kernel, "text")], is_folded=True)
+    original = Listing(f"$ {command}\n{located['traceback'] or ''}", "console")
+    yield Section(
+        "The original's traceback", [ErrorLine(located["error"]), original], is_folded=True
+    )
+    if "mitigate" in steps:
+        lines = (
+            f"{e['name']}: {e['how']}" for e in steps["mitigate"]["mitigations"] if e["trials"]
+        )
+        body = [*tried(steps["mitigate"]), Listing("\n".join(lines), "text")]
+        yield Section("The switches that were tried", body, is_folded=True)
+    if found["environment"]:
+        yield Section("Environment", [Listing(found["environment"], "text")], is_folded=True)

@@ -1,0 +1,107 @@
+"""What `locate --json` prints."""
+
+import linecache
+import math
+import os
+from dataclasses import asdict
+
+from runner.diagnosis.blame import Blame
+from runner.diagnosis.inputs import oddities
+from runner.diagnosis.location import Location
+from runner.diagnosis.signature import without_origin
+from runner.diagnosis.stack_traces import Trace, name_in_trial, users_frame
+from runner.investigations.locate import LocateResult
+from runner.model.findings import Frame, Tensor
+from runner.model.text_files import shown
+from runner.views.json_output import Json
+from runner.views.results.reproduction import reproduction_json, short_path, traceback_text
+from runner.workloads.bundle import WorkloadBundle
+
+
+def locate_json(result: LocateResult) -> Json:
+    found, location = result.reproduction, result.location
+    bundle, traced = found.baseline.bundle, location.traced if location else None
+    surfaced = users_frame(result.trace.outside_torch) if result.trace else None
+    return {
+        "verdict": result.verdict,
+        "location": _location_json(location or Location(""), bundle) if found.failed else None,
+        "blame": result.blame.party,
+        "blame_evidence": _blame_json(result.blame),
+        "suspicious": list(map(asdict, oddities(traced.call))) if traced and traced.call else [],
+        **reproduction_json(found),
+        "error_at_location": result.failure and without_origin(result.failure.line),
+        "hung": found.failed[0].observation.hung if found.failed else None,
+        "advice": found.failure and found.failure.advice,
+        "traceback": traceback_text(result.trace),
+        "traceback_shows": surfaced and _frame_json(surfaced, bundle),
+        "threads": [_thread_json(thread, bundle) for thread in result.threads],
+        "memory": [
+            _frame_json(Frame(file=held.file, line=held.line), bundle)
+            | {"bytes": held.bytes, "tensors": held.tensors}
+            for held in result.memory
+        ],
+        "methods": [
+            {
+                key: getattr(attempt, key)
+                for key in ("method", "ending", "passes", "detail", "is_eager")
+            }
+            for attempt in result.attempts
+        ],
+    }
+
+
+def _location_json(location: Location, bundle: WorkloadBundle) -> Json:
+    frame, traced = location.frame, location.traced
+    is_known = frame or location.kernel
+    inner = location.frames[-1] if frame and location.frames[-1] != frame else None
+    has_phase = traced or location.is_backward
+    return _frame_json(frame, bundle) | {
+        "operator": location.operator,
+        "phase": ("backward" if location.is_backward else "forward") if has_phase else None,
+        "kernel": location.kernel,
+        "inputs": list(map(_tensor_json, traced.call.tensors)) if traced and traced.call else None,
+        "method": location.method if is_known else None,
+        "lacks_forward_line": location.lacks_forward_line,
+        "inside": inner and _frame_json(inner, bundle),
+        "fused": list(traced.fused) if traced else [],
+        "is_compiled": bool(traced and traced.kernel),
+        "rank": traced and traced.rank,
+    }
+
+
+def _frame_json(frame: Frame | None, bundle: WorkloadBundle) -> Json:
+    """A file of the user's has the path that it has for them."""
+    if not (frame and frame.file):
+        return dict.fromkeys(["file", "line", "function", "source"])
+    name, source = name_in_trial(frame.file), ""
+    if name in bundle.file_names:
+        original = bundle.sent.original_of(name)
+        name, source = shown(original), linecache.getline(str(original), frame.line).strip()
+    return {
+        "file": short_path(name) if os.path.isabs(name) else name,
+        "line": frame.line,
+        "function": frame.function or None,
+        "source": source[:200] or None,
+    }
+
+
+def _thread_json(thread: Trace, bundle: WorkloadBundle) -> Json:
+    own, innermost = users_frame(thread.outside_torch), thread.frames[-1]
+    inside = None if innermost == own else _frame_json(innermost, bundle)
+    return {"process": thread.process, **_frame_json(own, bundle), "inside": inside}
+
+
+def _tensor_json(tensor: Tensor) -> Json:
+    layout = {"name", "shape", "dtype", "strides", "device"}
+    alignment = tensor.alignment if tensor.address else None
+    return tensor.model_dump(mode="json", include=layout) | {"alignment": alignment}
+
+
+def _blame_json(blame: Blame) -> Json:
+    found: Json = {"ground": blame.ground, "detail": blame.detail or None}
+    if bounds := blame.bounds:
+        numbers = {"value": bounds.bad_value, "lowest": bounds.low, "highest": bounds.high}
+        found |= {"input": bounds.tensor.name, "counts": bounds.counted or None}
+        # JSON has no NaN or infinity.
+        found |= {key: n if math.isfinite(n or 0) else str(n) for key, n in numbers.items()}
+    return found

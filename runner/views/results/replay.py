@@ -1,0 +1,96 @@
+"""What `shrink` wrote. The document is read from the JSON, which is also what is stored."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from runner.diagnosis.stack_traces import name_in_trial, trace_of_failure, users_frame
+from runner.investigations.locate import LocateResult
+from runner.investigations.shrink import ShrinkResult
+from runner.model.gpu import Gpu
+from runner.model.units import count
+from runner.replay.script import count_statements
+from runner.views.document import Block, Code, Conclusion, Document, Listing, Paragraph, Text
+from runner.views.json_output import Json
+from runner.views.results.location import headline
+from runner.views.results.location_json import locate_json
+from runner.views.results.reproduction import (
+    reproduction_json,
+    subject_of,
+    tally_json,
+    traceback_text,
+    without_failure,
+)
+from runner.views.wording import device_warnings
+
+_OBSTACLES = {
+    "no-operator": "The failure is in none of torch's operators, so there is none to call alone.",
+    "unknown-arguments": (
+        "The call cannot be written without your own code or data, or this torch is too old to "
+        "show its arguments. That takes torch 1.13."
+    ),
+    "does-not-fail": (
+        "Called alone on inputs of the same layout, the operator does not fail in the same way. "
+        "The fault may depend on what ran before it, or on where its tensors lie in memory."
+    ),
+}
+
+
+def shrink_json(result: ShrinkResult, output: Path) -> Json:
+    """`output` is where the script is written, if there is one."""
+    located, trial, replay = locate_json(result.located), result.trial, result.replay
+    trace = trial and trial.failure and trace_of_failure(trial.failure.line, trial.observation.log)
+    return {
+        "verdict": result.verdict,
+        "output": replay and str(output),
+        "method": replay and "operator",
+        "statements_before": _statements_before(result.located),
+        "statements_after": replay and count_statements(result.script),
+        "script": result.script or None,
+        "data_files": [str(output.with_name(name)) for name in result.files],
+        "confirmations": result.confirmations and tally_json(result.confirmations),
+        "is_smallest": result.is_smallest,
+        "obstacle": result.obstacle,
+        "traceback": traceback_text(trace or None),
+        "location": located["location"],
+        **reproduction_json(result.located.reproduction),
+    }
+
+
+def _statements_before(located: LocateResult) -> int | None:
+    """Of the user's file that the failure's stack begins in."""
+    frames = located.trace.outside_torch if located.trace else ()
+    own = next((frame for frame in frames if users_frame([frame])), None)
+    with suppress(OSError, SyntaxError, ValueError, RecursionError):
+        if own:
+            sent = located.reproduction.baseline.bundle.sent
+            return count_statements(sent.original_of(name_in_trial(own.file)).read_bytes())
+    return None
+
+
+def shrink_document(found: Json, gpu: Gpu | None) -> Document:
+    yield from replay_blocks(found)
+    yield from device_warnings(gpu, found["has_idle_passes"])
+
+
+def replay_blocks(found: Json) -> Iterator[Block]:
+    if not found["location"]:
+        yield without_failure(found, "there is nothing to shrink")
+    elif not found["script"]:
+        why = _OBSTACLES.get(found["obstacle"]) or found["stopped"]
+        heading = ["No smaller script was found for ", subject_of(found, is_first=False)]
+        yield Conclusion("warning", heading, [Paragraph([headline(found), "."]), Paragraph(why)])
+    else:
+        size = count(found["statements_after"], "statement")
+        heading = [Code(found["output"]), f" has {size}, and fails by itself in the same way"]
+        yield Conclusion("good", heading, list(map(Paragraph, _remarks(found))))
+        yield Listing(f"\n{found['script']}", "python")
+
+
+def _remarks(found: Json) -> Iterator[Text]:
+    failures, trials = (found["confirmations"][key] for key in ("failures", "trials"))
+    yield f"It failed in {failures} of {count(trials, 'new process', 'new processes')}."
+    for file in found["data_files"]:
+        yield [Code(file), " holds your own data, since the values matter. Mind whom you send it."]
+    if not found["is_smallest"]:
+        yield f"{found['stopped'] or 'Its time ran out.'} Smaller sizes may fail too."
