@@ -138,9 +138,11 @@ def test_mitigate_finds_the_switch_that_cures(project, stack):
     found = project.json("mitigate", *flags)
     assert (found["verdict"], found["cure"]) == ("cured", "launch-blocking")
     assert 0 < found["rate_ruled_out"] <= 0.5
-    # The tiny torch has none of the other switches.
+    # The tiny torch has none of the switches that are not variables.
     tried = {name: status for name, status in statuses(found).items() if status != "not-applicable"}
-    assert tried == {"launch-blocking": "cured", "cublas-workspace": "fails"}
+    assert tried.pop("launch-blocking") == "cured"
+    assert (set(tried.values()), "cublas-workspace" in tried) == ({"fails"}, True)
+    assert "cudnn-off" not in tried
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,7 @@ class FakeTrials:
         self.behave, self.most_trials, self.cost = behave, most_trials, build_cost
         self.kept = {name: dict(own) for name, own in earlier.kept.items()} if earlier else {}
         self.built = list(earlier.built) if earlier else []
+        self.saved = {}
         self.new, self.prefetched, self.problems, self.info = [], [], {}, {}
 
     def get(self, variant, seed, label=""):
@@ -93,6 +94,8 @@ class FakeTrials:
             outcome=outcome,
             failure=failure,
             observation=seen,
+            workaround=variant.workaround,
+            method=variant.method,
         )
 
     def _build(self, stack):
@@ -112,6 +115,9 @@ class FakeTrials:
 
     def repeated(self, variant):
         return []
+
+    def saved_inputs(self, variant):
+        return self.saved
 
     def is_built(self, stack):
         return stack in self.built

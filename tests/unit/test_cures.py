@@ -1,64 +1,48 @@
-"""Whether a workaround cures, on simulated failures."""
+"""Whether a set of workarounds cures, on simulated failures."""
 
 import random
 
 import pytest
 
-from runner import Untestable
+from runner.search.belief import Tally
 from runner.search.change import Goal
 from runner.search.cures import Experiment
 from runner.search.rates import chance_of_so_few
 
 
-def experiment(baseline, rates, seed=0, **options):
-    chance, order = random.Random(seed), []
-
-    def trial(name):
-        order.append(name)
-        rate = baseline if name is None else rates[name]
-        if rate is None:
-            raise Untestable("It has none.")
-        return chance.random() < rate
-
-    done = Experiment(list(rates), trial, Goal(), seed=seed, **options)
-    done.run()
-    return done, order
+def experiment(rate_of, seed=0, goes_on=True):
+    chance = random.Random(seed)
+    done = Experiment(
+        lambda names: "fail" if chance.random() < rate_of(names) else "pass", Goal(), seed
+    )
+    done.search(["a", "abcd", "abcdefgh"], Tally(1, 0), lambda: goes_on)
+    return done
 
 
 @pytest.mark.parametrize(("baseline", "others"), [(0.3, 0.3), (0.1, 0.1), (0.03, 0.03), (1, 0.1)])
 def test_cure_is_seldom_named_where_there_is_none(baseline, others):
-    rates = dict.fromkeys("abcdefgh", others)
-    assert sum(bool(experiment(baseline, rates, seed)[0].cure) for seed in range(300)) <= 15
+    runs = (experiment(lambda names: others if names else baseline, seed) for seed in range(200))
+    assert sum(each.verdict == "cured" for each in runs) <= 10
 
 
-def test_cure_is_confirmed_on_new_trials_beside_a_new_baseline():
-    rates = {"slow": 0, "quick": 0, "useless": 0.4, "absent": None}
-    done, order = experiment(0.4, rates, slowdown={"slow": 5, "quick": 1, "useless": 1}.get)
-    statuses = {arm.name: done.status(arm) for arm in done.arms}
-    assert statuses == {
-        "slow": "unconfirmed",
-        "quick": "cured",
-        "useless": "fails",
-        "absent": "not-applicable",
-    }
-    assert order.count("absent") == 1
-    assert done.baseline.confirmed.failures >= 6
-    # Two could have been chosen, so each gets half of the 5%.
-    assert (1 - done.rate_ruled_out) ** done.cure.confirmed.passes == pytest.approx(0.025)
+@pytest.mark.parametrize("cure", ["a", "g", "bh"])
+def test_cure_is_confirmed_on_new_trials_beside_a_new_baseline(cure):
+    done = experiment(lambda names: 0 if set(cure) <= set(names) else 0.4)
+    assert (done.verdict, done.cure.names) == ("cured", tuple(cure))
+    assert done.beside_candidate.failures >= 5
+    assert (1 - 0.1) ** done.cure.confirmed.passes < 0.05
     assert done.rate_ruled_out <= 0.1
 
 
-def test_with_no_failure_nothing_else_is_tried():
-    done, order = experiment(0, {"a": 0})
-    assert (done.verdict, set(order)) == ("not-reproduced", {None})
-    assert done.rate_ruled_out < 0.1
+def test_promising_cure_claims_only_what_its_few_trials_show():
+    done = experiment(lambda names: "a" not in names, goes_on=False)
+    assert (done.verdict, done.cure.confirmed.trials) == ("promising", 3)
+    assert 0.6 < done.rate_ruled_out < 0.7
 
 
 def test_failure_that_came_only_once_ends_the_experiment():
-    outcomes = iter([True])
-    done = Experiment(["a"], lambda name: next(outcomes, False), Goal())
-    done.run()
-    assert (done.verdict, done.baseline.total.trials) == ("inconclusive", 58)
+    done = experiment(lambda names: 0)
+    assert (done.verdict, done.baseline.total.trials) == ("inconclusive", 87)
 
 
 def test_fishers_tail():

@@ -13,7 +13,12 @@ from runner.recipes.recipe import read_lock
 from runner.stacks.matrix import schema
 from tests.support.cli import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "images/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "images/README.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 
 
 def test_default_matrix_renders_to_the_committed_files_without_a_network(project):

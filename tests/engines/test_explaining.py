@@ -1,0 +1,140 @@
+"""`locate`, `shrink` and `diagnose` as commands, with a tiny torch and a real one on the CPU."""
+
+import os
+import platform
+import subprocess
+
+import pytest
+
+from runner.guest.install import layer_command
+from runner.model.lock import Layer
+from runner.stacks.indexes import conda
+from runner.stacks.indexes.sources import Sources
+from tests.support.cli import stored_trials
+from tests.support.faults import assert_located, copy_fault, error_by_itself
+from tests.support.needs import need
+
+RAISES = """import os, socket
+def load(path):
+    raise OSError(f"{socket.gethostname()} rejects {path} with {os.environ['HF_TOKEN']}")
+if "NCCL_P2P_DISABLE" not in os.environ or "NCCL_SHM_DISABLE" not in os.environ:
+    load("/home/alice/secret-project/a.bin")
+"""
+TOKEN = "hf_" + "aB3dE5" * 6
+
+
+@pytest.fixture
+def active(project, torch_env):
+    project.env["PATH"] = f"{torch_env}/bin:{os.environ['PATH']}"
+
+
+def test_run_uses_the_active_environment_or_the_python_that_is_named(project, active, torch_env):
+    project.write("a.py", "import torch")
+    (cell,) = project.cells("--trials", 1, "--", "python", "a.py")
+    assert (cell["status"], cell["stack"]["version"]) == ("pass", "1.6.0")
+    del project.env["PATH"]
+    (cell,) = project.cells("--trials", 1, "--", torch_env / "bin/python", "a.py")
+    assert (cell["status"], cell["stack"]["version"]) == ("pass", "1.6.0")
+
+
+def test_segfault_in_a_module_is_located_in_each_engine(project, stack):
+    project.write("lib/reader.py", "import ctypes\n\ndef read():\n    ctypes.string_at(0)\n")
+    project.write("train.py", "from lib import reader\nreader.read()\n")
+    found = project.json("locate", *stack, "--script", "train.py")
+    assert (found["location"]["file"], found["location"]["line"]) == ("lib/reader.py", 4)
+    assert (found["cause"], found["blame"]) == ("crash", "unknown")
+
+
+def test_hang_shows_where_each_thread_stands(project, torch_env):
+    found = assert_located(project, ["--env", torch_env], "deadlock")
+    assert [(each["process"], each["line"]) for each in found["threads"]] == [(1, 14), (1, 8)]
+
+
+def test_diagnosis_finds_a_pair_and_leaves_an_issue_with_nothing_private(project, active):
+    project.write("train.py", RAISES)
+    project.write("matrix.yaml", "stacks: [{torch: [1.5, 1.6]}]")
+    project.env["HF_TOKEN"] = TOKEN
+    found = project.json("diagnose", "--", "python", "train.py")
+    assert (found["verdict"], found["location"]["line"]) == ("explained", 3)
+    assert (found["cure"], found["reproduction"]) == ("nccl-p2p-off+nccl-shm-off", None)
+    issue, page = ((project.folder / found[key]).read_text() for key in ("report", "page"))
+    assert issue.partition("<details>")[0].count("\n") < 60
+    for part in ("def load(path):", "$ python train.py", "OSError", "torch 1.6.0", "NCCL_P2P"):
+        assert part in issue
+    for private in ("alice", "secret-project", TOKEN, "cudamatrix-", str(project.folder)):
+        assert private not in issue
+    assert f"{platform.node()} rejects" not in issue
+    assert "train.py:3" in page
+    assert TOKEN not in page
+
+    project("report", "--output", "report.md")
+    report = (project.folder / "report.md").read_text()
+    assert all(part in report for part in ("def load(path):", "$ python train.py", "train.py:3"))
+    assert not any(part in report for part in ("alice", TOKEN, f"{platform.node()} rejects"))
+
+
+def test_healthy_script_leaves_no_folder(project, active):
+    project.write("train.py", "print('fine')")
+    found = project.json("diagnose", "--", "python", "train.py")
+    assert (found["verdict"], found["report"], found["trials"]) == ("not-reproduced", None, 9)
+    assert not (project.folder / "diagnosis").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "cure"),
+    [
+        (["shrink", "--output", "mine.py"], "--force"),
+        (["shrink", "--output", "train.py", "--force"], "part of the workload"),
+        (["shrink", "--output", "data.py"], "data_x.pt"),
+        (["diagnose", "--output", "."], "issue.md"),
+        (["mitigate", "--switch", "cudnn-off"], "neither a variable"),
+    ],
+)
+def test_refusal_comes_before_any_trial(project, active, words, cure):
+    for name in ("train.py", "mine.py", "data_x.pt", "issue.md"):
+        project.write(name, "raise ValueError")
+    assert cure in project(*words, "--", "python", "train.py", code=2).stderr
+    assert not (project.folder / ".cudamatrix").exists()
+
+
+def test_own_switch_is_tried_first_and_a_broken_one_is_named(project, active):
+    project.write("a.py", "import torch\nassert getattr(torch, 'mended', False)")
+    flags = ["--rarest", 0.7, "--script", "a.py", "--switch", "OTHER=1", "--switch"]
+    found = project.json("mitigate", *flags, "torch.mended = True")
+    assert (found["verdict"], found["cure_lines"]) == ("cured", ["torch.mended = True"])
+    assert "AttributeError" in project("mitigate", *flags, "torch.mend()", code=2).stderr
+
+
+@pytest.fixture(scope="module")
+def real_torch(tmp_path_factory, cache):
+    """The newest for the CPU from conda-forge, which is a fifth the size of a wheel with CUDA."""
+    folder, sources = tmp_path_factory.mktemp("torch"), Sources(cache / "real-torch")
+    packages = conda.lock(sources, ["pytorch >=2.9 cpu_generic*", "python 3.12.*"])
+    layer = Layer(name="framework", conda=tuple(packages))
+    (folder / "layer.json").write_text(layer.model_dump_json(exclude_defaults=True))
+    command = layer_command(folder / "layer.json", folder / "env", folder)
+    done = subprocess.run(command, env=os.environ | sources.for_this_host(), capture_output=True)
+    need(done.returncode == 0, "needs conda-forge")
+    yield ["--env", folder / "env"]
+    subprocess.run(["rm", "-rf", folder], check=True)
+
+
+def test_segfault_in_a_backward_operator_has_its_forward_line(project, real_torch):
+    found = assert_located(project, real_torch, "freed_storage")
+    assert [each["shape"] for each in found["location"]["inputs"]] == [[2000, 2000]] * 2
+    assert found["trials"] == 3
+
+
+def test_bad_index_in_a_thread_is_shrunk_to_a_script_that_fails_by_itself(project, real_torch):
+    line = copy_fault(project, "in_thread")
+    found = project.json("shrink", *real_torch, "--output", "small.py", "--script", "in_thread.py")
+    assert (found["verdict"], found["location"]["line"], found["data_files"]) == (
+        "shrunk",
+        line,
+        [],
+    )
+    script = project.folder / "small.py"
+    assert "torch.gather(x, 1, index)" in script.read_text()
+    assert "index 5 is out of bounds" in error_by_itself(real_torch[1] / "bin/python", script)
+    # A trial that was watched or replayed is no evidence for or against sharing the stack.
+    assert sum(trial.is_as_written for trial in stored_trials(project)) == 1
