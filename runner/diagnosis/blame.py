@@ -7,8 +7,9 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from runner.diagnosis import inputs
 from runner.diagnosis.causes import REFUSED_LAUNCH, cause_of_line
-from runner.diagnosis.inputs import Bounds, bounds_of, lacks_storage, unchecked_indices
+from runner.diagnosis.inputs import Bounds
 from runner.model.failure import Failure
 from runner.model.findings import Call, TracedCall
 
@@ -16,6 +17,7 @@ Ground = Literal[
     # For `input`.
     "out-of-bounds",
     "no-storage",
+    "mismatched-state",
     "refused",
     "refused-by-cpu",
     # For `library`.
@@ -31,7 +33,7 @@ Ground = Literal[
     "cpu-fails-too",
     "unconfirmed",
 ]
-_OF_THE_INPUT = ("out-of-bounds", "no-storage", "refused", "refused-by-cpu")
+_OF_THE_INPUT = ("out-of-bounds", "no-storage", "mismatched-state", "refused", "refused-by-cpu")
 _OF_THE_LIBRARY = ("valid-inputs", "internal-assertion", "only-compiled")
 _TORCHS_OWN = ("aten::", "higher_order::", "prims::", "mkldnn::")
 _CHECKS_INPUT = re.compile(
@@ -42,10 +44,11 @@ _CHECKS_INPUT = re.compile(
 # These are limits of the library's, in the words of a check.
 _IS_A_LIMIT = re.compile(
     r"(?i)not (yet )?(implemented|supported)|NotImplemented|32.?bit|INT_MAX|int32|to be true"
-    r"|primitive|memory|align|Could not run"
+    r"|primitive|memory|align|Could not run|MKL|DFTI|integer out of range|overflow"
 )
 _INTERNAL = "INTERNAL ASSERT FAILED"
 _LIBRARY_STATUS = re.compile(r"_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR(?!\w*ALLOC)|MAPPING_ERROR)")
+_OF_A_DEAD_KERNEL = ("device_assert", "illegal_access", "launch_failure")
 _FATAL_SIGNAL = re.compile(r"SIG(SEGV|FPE)|Segmentation fault|Floating.point exception")
 
 
@@ -71,37 +74,41 @@ def blame_for(traced: TracedCall | None, failure: Failure, is_confirmed: bool) -
     if found := _invalid_input(call, traced):
         return found
     if failure.cause == "python_error":
-        return _of_exception(traced.error or failure.line, traced.is_backward)
+        # A check that a huge tensor fails is most often of a size that has overflowed.
+        may_refuse = not (traced.is_backward or inputs.is_huge(call))
+        return _of_exception(traced.error or failure.line, may_refuse)
     if not is_fault_of_a_kernel(failure):
         return Blame("not-a-fault-of-kernels")
-    is_ordinary = all(t.is_ordinary and not t.is_borrowed for t in call.tensors)
-    if not (is_ordinary and call.operator.startswith(_TORCHS_OWN) and call.overload):
+    is_torchs_own = call.operator.startswith(_TORCHS_OWN) and call.overload
+    if not (is_torchs_own and inputs.is_fully_described(call)):
         return Blame("foreign")
     if not is_confirmed:
         return Blame("unconfirmed")
     # What a backward operator indexes with, its forward one has either made or been given.
     is_torchs_gradient = traced.forward and not traced.frames
     given = traced.forward.call if traced.forward and is_torchs_gradient else call
-    if unchecked := unchecked_indices(given):
+    if unchecked := inputs.unchecked_indices(given):
         return Blame("unchecked-indices", detail=unchecked[0].name)
     return Blame("unexplained-assertion" if failure.cause == "device_assert" else "valid-inputs")
 
 
 def _invalid_input(call: Call, traced: TracedCall) -> Blame | None:
-    if freed := next(filter(lacks_storage, call.tensors), None):
+    if freed := next(filter(inputs.lacks_storage, call.tensors), None):
         return Blame("no-storage", detail=freed.name)
+    if state := inputs.mismatched_state(call):
+        return Blame("mismatched-state", detail=state.name)
     if traced.is_backward and not traced.frames:  # then torch chose these arguments
         if not traced.forward:
             return None
         call = traced.forward.call
-    broken = (bounds for bounds in bounds_of(call) if bounds.bad_value is not None)
+    broken = (bounds for bounds in inputs.bounds_of(call) if bounds.bad_value is not None)
     return next((Blame("out-of-bounds", bounds) for bounds in broken), None)
 
 
-def _of_exception(line: str, is_backward: bool) -> Blame:
+def _of_exception(line: str, may_refuse: bool) -> Blame:
     if _INTERNAL in line:
         return Blame("internal-assertion")
-    return Blame("refused" if _is_a_refusal(line) and not is_backward else "not-a-fault-of-kernels")
+    return Blame("refused" if may_refuse and _is_a_refusal(line) else "not-a-fault-of-kernels")
 
 
 def _is_a_refusal(line: str) -> bool:
@@ -121,8 +128,20 @@ def is_fault_of_a_kernel(failure: Failure) -> bool:
 
 def has_kernel_died(failure: Failure) -> bool:
     """On the GPU, where a core dump can name it."""
-    is_plain = failure.cause in ("device_assert", "illegal_access", "launch_failure")
-    return is_plain or (failure.cause == "unknown" and bool(_LIBRARY_STATUS.search(failure.line)))
+    return failure.cause in _OF_A_DEAD_KERNEL or (
+        failure.cause == "unknown" and shows_dead_kernel(failure.line)
+    )
+
+
+def shows_dead_kernel(line: str) -> bool:
+    """After such an error, every later call on the GPU fails too."""
+    return cause_of_line(line) in _OF_A_DEAD_KERNEL or bool(_LIBRARY_STATUS.search(line))
+
+
+def may_be_about_values(failure: Failure) -> bool:
+    """Whether one bad sample could explain it."""
+    is_raised = failure.cause == "python_error" and not _is_the_librarys(failure.line)
+    return is_raised or failure.cause == "device_assert"
 
 
 def after_cpu_check(blame: Blame, error: Failure | None, is_backward: bool) -> Blame:

@@ -10,7 +10,7 @@ from typing import Literal
 from runner.model.findings import Call, Tensor
 
 _INDEX_NAMES = re.compile(
-    r"ind(ex|ices)|(?<!philox_)offset|target|length|cum?_seq|seq_?(len|used)|pivots|repeats|sorter"
+    r"ind(ex|ices)|(?<!philox_)offs|target|length|cum?_seq|seq_?(len|used)|pivots|repeats|sorter"
     r"|sizes?\b|ptr|bag"
 )
 _MOST_IN_32_BITS, _MOST_BLOCKS, _VECTOR_BYTES = 2**31 - 1, 65_535, 16
@@ -130,6 +130,33 @@ def lacks_storage(tensor: Tensor) -> bool:
     """As after a library such as FSDP has freed a parameter."""
     needed = (tensor.offset + tensor.span) * tensor.item_size
     return tensor.is_ordinary and tensor.elements > 0 and needed > tensor.storage_bytes
+
+
+def mismatched_state(call: Call) -> Tensor | None:
+    """A fused optimiser reads each list by its parameters' sizes, and checks none of them."""
+    if not re.fullmatch(r"_fused_(adamw?|sgd|adagrad)_?", call.name):
+        return None
+    for tensor in call.tensors:
+        listed, _, position = tensor.name.partition("[")
+        parameter = call.tensor(f"self[{position}")
+        if parameter and listed != "state_steps" and tensor.elements != parameter.elements:
+            return tensor
+    return None
+
+
+def is_fully_described(call: Call) -> bool:
+    """Whether all its tensors were seen, and are of the kind that torch's kernels are made for."""
+    lists = (value for value in call.arguments.values() if isinstance(value, list))
+    devices = {tensor.device for tensor in call.tensors if tensor.elements > 1}
+    return (
+        all(tensor.is_ordinary and not tensor.is_borrowed for tensor in call.tensors)
+        and not any({"other": "..."} in items for items in lists)
+        and len(devices) <= 1
+    )
+
+
+def is_huge(call: Call) -> bool:
+    return any(oddity.kind in ("many-elements", "wide-span") for oddity in oddities(call))
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from runner.diagnosis import kernels, stack_traces
+from runner.diagnosis.blame import shows_dead_kernel
 from runner.diagnosis.causes import cause_of_line
 from runner.diagnosis.faults import may_surface_late
 from runner.diagnosis.stack_traces import Trace, users_frame
@@ -46,7 +47,8 @@ class Location:
 
 def location_in(seen: Observation, failure: Failure, method: str, is_in_step: bool) -> Location:
     """`is_in_step` says that Python waited for the work that failed, so that its stack is true."""
-    trace = stack_traces.trace_of_failure(failure.line, seen.log)
+    last = stack_traces.trace_of_failure(failure.line, seen.log)
+    trace = last.origin if last else None
     traced = _failed_call(seen.findings, trace, failure) if seen.findings else None
     kernel = (traced and traced.kernel) or kernels.kernel_in(seen.log)
     if traced and (traced.call or traced.kernel):
@@ -98,13 +100,20 @@ def _failed_call(findings: Findings, trace: Trace | None, failure: Failure) -> T
         running = list(filter(is_on_the_stack, findings.running)) if trace.is_in_tracer else []
         if running or findings.tracer == "functions":
             return next(iter(running or filter(is_on_the_stack, findings.running)), None)
-    if cause_of_line(failure.line) and failure.cause != "out_of_memory":
-        for call in findings.failed:
-            if cause_of_line(call.error or "") not in (None, "out_of_memory"):
-                return call
-    raised = trace.error.partition(": ")[2] if trace else ""
-    ours = (c for c in findings.failed[::-1] if (c.error or "").partition(": ")[2] in raised)
-    return next(filter(is_on_the_stack, ours), None)
+    is_of_the_gpu = cause_of_line(failure.line) not in (None, "out_of_memory")
+    if is_of_the_gpu and (dead := [c for c in findings.failed if shows_dead_kernel(c.error or "")]):
+        return dead[0]
+    raised = trace.error if trace else ""
+    for call in filter(is_on_the_stack, findings.failed[::-1]):
+        if _message(call) in raised or "failed in the TorchScript interpreter" in raised:
+            return call
+    # pytest prints tracebacks in a form of its own, and a script may print only the message.
+    named = (c for c in findings.failed[::-1] if _message(c) and _message(c) in failure.line)
+    return next(named, None) if is_of_the_gpu or not trace else None
+
+
+def _message(call: TracedCall) -> str:
+    return (call.error or "").partition(": ")[2]
 
 
 def stuck_call(seen: Observation) -> TracedCall | None:

@@ -14,6 +14,7 @@ from runner.model.findings import Frame
 _FRAME = re.compile(r'\s+File "(.*)", line (\d+)(?:,? in (.*))?')
 _THREAD = re.compile(r"(Current thread|Thread) 0x\w+.*\(most recent call first\):")
 _FORWARD = re.compile(r"Traceback of forward call that caused the error")
+_CAUSED = "The above exception was the direct cause of the following exception:"
 _TRIAL_FOLDER = re.compile(r"^(?:.*/cudamatrix-\w+/(?:trial/work|tree/up/project)/)?(?:\./)*")
 
 
@@ -31,6 +32,17 @@ class Trace:
     """The thread that received a fatal signal."""
     process: int = 0
     """Counts from 1, among the processes that were asked for their stacks at the deadline."""
+    cause: "Trace | None" = None
+    """The traceback that this one was raised `from`."""
+
+    @property
+    def origin(self) -> "Trace":
+        """The first in its chain of causes that passes through the user's code."""
+        found = trace = self
+        while trace.cause:
+            trace = trace.cause
+            found = trace if users_frame(trace.outside_torch) else found
+        return found
 
     @property
     def is_backward(self) -> bool:
@@ -108,16 +120,22 @@ def _traces(log: str) -> Iterator[Trace]:
     """The ranks of a distributed run print at once, so each rank's lines are read apart."""
     begun: dict[str, Trace] = {}
     previous: dict[str, str] = {}
+    ended: dict[str, Trace] = {}
+    causes: dict[str, Trace | None] = {}
     process = 0
     for rank, line in [*plain_lines(log), ("", "end")]:
         trace = begun.get(rank)
         if frame := _FRAME.match(line):
             trace = begun.setdefault(rank, Trace(lines=[previous.get(rank, "")], process=process))
+            trace.cause = causes.pop(rank, trace.cause)
             trace.frames.append(Frame(file=frame[1], line=int(frame[2]), function=frame[3] or ""))
         if trace and line[:1].isspace():
             trace.lines.append(line)
         elif trace:
-            yield _ended(begun.pop(rank), line)
+            ended[rank] = _ended(begun.pop(rank), line)
+            yield ended[rank]
+        if line.strip() == _CAUSED:
+            causes[rank] = ended.get(rank)
         previous[rank] = line
         process += line.startswith(PROCESS_MARK)
 

@@ -4,7 +4,7 @@ import ast
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -31,6 +31,7 @@ class Workaround:
     env: dict[str, str] = field(default_factory=dict)
     rewrite: str = ""
     how: str = ""
+    older_how: dict[str, str] = field(default_factory=dict)
     torch: str = ""
     cuda: str = ""
     first_for: str = ""
@@ -38,7 +39,7 @@ class Workaround:
     only_with: str = ""
     choice: str = ""
     slower: float = 1.5
-    hides: Literal["races", "bad addresses"] | None = None
+    hides: Literal["races", "bad addresses", "bad samples"] | None = None
     cost: str = ""
     lacks: str = "The workload imports no torch that has this switch."
     is_own: bool = False
@@ -48,6 +49,14 @@ class Workaround:
         """How to have it without cudamatrix."""
         exports = (f"export {name}={shlex.quote(value)}" for name, value in self.env.items())
         return self.how or self.code or "; ".join(exports)
+
+    def as_in(self, stack: StackFacts) -> "Workaround":
+        """With the line that this stack's version understands."""
+        if not stack.version:
+            return self
+        version = truncate(stack.version, 2)
+        older = (how for wanted, how in self.older_how.items() if version in SpecifierSet(wanted))
+        return replace(self, how=next(older, self.how))
 
     def can_change(self, operator: str) -> bool:
         return self.is_own or bool(self.changes and re.search(self.changes, operator))

@@ -8,9 +8,15 @@ from typing import Any, Dict, Iterator, List
 Json = Dict[str, Any]
 
 _TORCH = r"-packages/(torch|functorch|triton)/|/torchinductor_"
+# A torch that was built from source lies anywhere, and a user's own folder may be named torch too.
+_TORCH_SOURCE = (
+    r"/torch/((_[a-z]\w*|amp|autograd|cuda|distributed|fx|jit|optim|utils/data)/"
+    r"|nn/(attention|modules|parallel|utils)/"
+    r"|(_[a-z]\w*|(nn/)?functional|nn/init|overrides|utils/(_[a-z]\w*|checkpoint))\.py$)"
+)
 _PYTHON = r"/lib(64)?/python\d[\d.]*t?/(?!(site|dist)-packages/)|\.(pyx|pxi|pxd)$|^<"
 _OURS = r"/cudamatrix_guest/(tracing/)?\w+\.py$|/cudamatrix-\w+/code/sitecustomize\.py$"
-_FRAMEWORK = re.compile("|".join([_TORCH, _PYTHON, _OURS]))
+_FRAMEWORK = re.compile("|".join([_TORCH, _TORCH_SOURCE, _PYTHON, _OURS]))
 _INSTALLED = re.compile(
     r"/(site|dist)-packages/|\.egg/|/bin/(torchrun|accelerate|deepspeed|pytest)$"
 )

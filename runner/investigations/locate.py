@@ -87,9 +87,9 @@ class _Locator:
     def may_be_in_an_operator(self) -> bool:
         if self._plain.stack.framework != "torch" or self._failure.cause == "timeout":
             return False
-        return self._failure.cause != "python_error" or bool(
-            _FROM_AN_OPERATOR.search(self._failure.line)
-        )
+        trace = stack_traces.trace_of_failure(self._failure.line, self._plain.observation.log)
+        first_error = trace.origin.error if trace else self._failure.line
+        return self._failure.cause != "python_error" or bool(_FROM_AN_OPERATOR.search(first_error))
 
     def run(self) -> None:
         result, failure, seen = self._result, self._failure, self._plain.observation

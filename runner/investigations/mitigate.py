@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from runner.diagnosis.blame import is_fault_of_a_kernel
+from runner.diagnosis.blame import is_fault_of_a_kernel, may_be_about_values
 from runner.diagnosis.location import Location
 from runner.diagnosis.workarounds import Workaround, groups_to_try, known_workarounds
 from runner.execution.variant import Variant
@@ -84,7 +84,7 @@ class _Tester:
             result, cure = self._result, self._experiment.candidate
             result.first_answer_after = result.first_answer_after or self._found.trials
             if cure and confirms:
-                lines = "; ".join(result.workarounds[name].line for name in cure.names)
+                lines = " and ".join(result.workarounds[name].line for name in cure.names)
                 self._reproducer.emit(Event("done", f"Promising, and now being confirmed: {lines}"))
             return confirms
 
@@ -112,9 +112,12 @@ class _Tester:
         traced = location.traced if location and is_bad_address and self._on_gpu else None
         faulty = traced and (traced.kernel or (traced.call and traced.call.operator))
         for each in self._result.workarounds.values():
+            self._result.workarounds[each.name] = each.as_in(stack)
             reason = each.why_not(stack, {**inherited, **baseline.workload.env})
             if faulty and not (reason or each.can_change(faulty)):
                 reason = "It does not change the faulty operator, so it could only hide the fault."
+            if each.hides == "bad samples" and failure and may_be_about_values(failure):
+                reason = "It changes which samples a run reaches, so it could only miss a bad one."
             if reason:
                 self._experiment.left_out[each.name] = reason
         left_out = self._experiment.left_out

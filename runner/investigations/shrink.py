@@ -147,7 +147,7 @@ class _Tester:
         # cuBLAS and cuDNN report a kernel's death in their own words, and a plain wait in CUDA's.
         is_reworded = all(has_kernel_died(each) and "_STATUS_" in each.line for each in known[:1])
         return failure.signature in {each.signature for each in known} or (
-            is_reworded and has_kernel_died(failure)
+            is_reworded and has_kernel_died(failure) and failure.cause != "device_assert"
         )
 
     def _comment(self, failure: Failure) -> str:

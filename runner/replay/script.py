@@ -110,11 +110,11 @@ def _variables(call: Call) -> list[str]:
 
 def _inputs(replay: Replay, names: list[str]) -> Iterator[str]:
     call = replay.call
-    bad_values = {bounds.tensor.name: bounds.bad_value for bounds in bounds_of(call)}
+    bounds = {each.tensor.name: each for each in bounds_of(call)}
     for index, (name, tensor) in enumerate(zip(names, call.tensors, strict=True)):
         file = json.dumps(replay.files.get(index), ensure_ascii=False)
         loaded = f"torch.load(Path(__file__).with_name({file}))" if tensor.is_saved else None
-        text = expression(tensor, bad_values.get(tensor.name), loaded)
+        text = expression(tensor, bounds.get(tensor.name), loaded)
         if tensor.requires_grad and (replay.then_backward or call.is_compiled):
             is_one_call = re.fullmatch(r"torch\.randn?\([^()]*\)", text)
             text = (

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from runner.diagnosis.inputs import Bounds
 from runner.model.findings import Tensor, Values
 
 _CHANNELS_LAST = {(0, 2, 3, 1): "channels_last", (0, 2, 3, 4, 1): "channels_last_3d"}
@@ -27,7 +28,7 @@ def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]
     )
 
 
-def expression(tensor: Tensor, bad_value: float | None, loaded: str | None) -> str:
+def expression(tensor: Tensor, bounds: Bounds | None, loaded: str | None) -> str:
     """`loaded` is an expression for its real values, in a contiguous tensor on the CPU."""
     order, shape, offset = dense_order(tensor), tensor.shape, tensor.offset
     is_contiguous = order == tuple(range(len(shape)))
@@ -35,7 +36,7 @@ def expression(tensor: Tensor, bad_value: float | None, loaded: str | None) -> s
         return loaded + ("" if _device(tensor) == "cpu" else ".cuda()")
 
     def filled(sizes: Sequence[int]) -> str:
-        return _filled(tensor, sizes, bad_value)
+        return _filled(tensor, sizes, bounds)
 
     if is_contiguous and offset:
         view = "" if len(shape) == 1 else f".view({_listed(shape) or '()'})"
@@ -57,9 +58,14 @@ def number(value: float) -> str:
     return repr(value) if math.isfinite(value) else f'float("{value}")'
 
 
-def _filled(tensor: Tensor, sizes: Sequence[int], bad_value: float | None) -> str:
+def _filled(tensor: Tensor, sizes: Sequence[int], bounds: Bounds | None) -> str:
     values, shape = tensor.values or Values(), repr(tuple(sizes))
-    low, high = (ends[0] if ends else None for ends in (values.lowest, values.highest))
+    bad_value, marker = (bounds.bad_value, bounds.ignored) if bounds else (None, None)
+    # The labels between `ignore_index` and the real ones are invalid.
+    low, high = (
+        min(ends, key=lambda value: value == marker, default=None)
+        for ends in (values.lowest, values.highest)
+    )
     device = [] if _device(tensor) == "cpu" else [f'device="{_device(tensor)}"']
     typed = [f"dtype=torch.{tensor.dtype}"] * (tensor.dtype != "float32") + device
     options = device if tensor.dtype == "int64" else typed

@@ -125,6 +125,11 @@ def test_segfault_in_a_backward_operator_has_its_forward_line(project, real_torc
     assert found["trials"] == 3
 
 
+def test_error_in_inference_mode_that_is_raised_anew_has_its_first_line(project, real_torch):
+    found = assert_located(project, real_torch, "raised_anew")
+    assert (found["blame_evidence"]["value"], found["blame_evidence"]["highest"]) == (10, 9)
+
+
 def test_bad_index_in_a_thread_is_shrunk_to_a_script_that_fails_by_itself(project, real_torch):
     line = copy_fault(project, "in_thread")
     found = project.json("shrink", *real_torch, "--output", "small.py", "--script", "in_thread.py")

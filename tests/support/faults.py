@@ -20,6 +20,7 @@ class Expected(NamedTuple):
 ANYWHERE = {
     "bad_label": Expected("aten::nll_loss_forward", "input"),
     "caught_then_fatal": Expected("aten::embedding", "input"),
+    "raised_anew": Expected("aten::nll_loss_forward", "input"),
     "in_thread": Expected("aten::gather", "input"),
     "on_rank": Expected("aten::index_select", "input", program=("torchrun", "--nproc-per-node=2")),
     "compiled_index": Expected("aten::index", "input"),

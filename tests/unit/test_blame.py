@@ -129,3 +129,39 @@ def test_exception_of_an_operator(error, party):
 def test_cpu_explains_an_assertion_only_by_refusing_the_values(error, party):
     found = blame(call("masked_scatter", self=X, mask=tensor(4, dtype="bool")), ASSERTED)
     assert after_cpu_check(found, error and explain(raised(error)), False).party == party
+
+
+def fused_step(**more):
+    lists = {"self": [X], "grads": [X], "exp_avgs": [X], "state_steps": [tensor()]}
+    return call("_fused_adamw_", **lists | more)
+
+
+def test_stale_state_of_a_fused_optimiser_is_the_inputs_fault():
+    found = blame(fused_step(exp_avgs=[tensor(2, 10)]))
+    assert (found.party, found.detail) == ("input", "exp_avgs[0]")
+    assert blame(fused_step(max_exp_avg_sqs=[])).party == "library"
+
+
+@pytest.mark.parametrize(
+    "called",
+    [
+        fused_step(grads=[X, {"other": "..."}]),
+        call("mm", self=X, mat2=tensor(10, 4, device="cpu")),
+        call("_grouped_mm", self=X, mat2=X, offs=index(2, 900)),
+    ],
+)
+def test_call_that_cannot_be_checked_in_full_blames_nobody(called):
+    assert blame(called).party == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("message", "given"),
+    [
+        ("MKL FFT error: Intel oneMKL DFTI ERROR: Inconsistent configuration parameters", X),
+        ("integer out of range", X),
+        ("Expected a positive size", tensor(2**31, 2)),
+    ],
+)
+def test_limit_of_the_library_is_no_invalid_input(message, given):
+    failure = explain(raised(f"RuntimeError: {message}"))
+    assert blame(call("max_pool1d", self=given), failure).party == "unknown"

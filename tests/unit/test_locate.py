@@ -10,11 +10,13 @@ from runner.diagnosis.kernels import short_name
 from runner.investigations.locate import locate
 from runner.investigations.reproduction import Reproducer
 from runner.model.errors import StackUnavailable
+from runner.model.findings import Frame, TracedCall
 from runner.model.trial import Observation
 from runner.search.change import Goal
 from runner.views.renderers import markdown
 from runner.views.results.location import locate_document
 from runner.views.results.location_json import locate_json
+from tests.support.calls import call
 from tests.support.fake_trials import GPU, FakeTrials, bundle, passed, raised, torch
 
 RECORDED = json.loads(Path(__file__).with_name("gpu_trials.json").read_text())
@@ -215,3 +217,20 @@ def test_spent_budget_leaves_what_is_known():
     result = located(recorded("label"), most_trials=2)
     assert (result.verdict, result.location.frame.line) == ("located", 12)
     assert (result.blame.party, result.reproduction.stopped) == ("unknown", "The budget is spent.")
+
+
+def test_harmless_error_that_the_script_caught_is_not_the_fault():
+    trials = {method: Observation(**seen) for method, seen in RECORDED["cdist_backward"].items()}
+    error = "RuntimeError: CUDA error: CUBLAS_STATUS_NOT_SUPPORTED when calling `cublasLtMatmul`"
+    probe = TracedCall(call=call("_scaled_mm"), frames=[Frame(file="a.py", line=3)], error=error)
+    findings = trials["tracing"].findings
+    both = findings.model_copy(update={"failed": (probe, *findings.failed)})
+    tracing = trials["tracing"].model_copy(update={"findings": both})
+    result = located(recorded("cdist_backward", tracing=tracing))
+    assert result.location.operator == "aten::_cdist_backward"
+
+
+def test_only_a_fault_that_blocking_launches_hide_is_called_a_race():
+    assert "points to a race" in text_of(located(recorded("race")))
+    hidden = recorded("prod", tracing=passed(), blocking_launches=raised(ILLEGAL))
+    assert "points to a race" not in text_of(located(hidden))

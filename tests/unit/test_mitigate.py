@@ -1,5 +1,7 @@
 """`mitigate` on a fake scheduler."""
 
+import ast
+
 import pytest
 
 from runner.diagnosis.workarounds import groups_to_try, known_workarounds, own_workarounds
@@ -183,3 +185,23 @@ def test_own_switch_is_read_as_it_is_typed(text, line):
 def test_own_switch_that_does_nothing_is_refused(text):
     with pytest.raises(BadInput, match="NCCL_ALGO=Ring"):
         own_workarounds([text])
+
+
+@pytest.mark.parametrize(
+    ("error", "verdict"),
+    [
+        ("IndexError: Target 10 is out of bounds.", "no-cure"),
+        ("RuntimeError: CUDA error: device-side assert triggered", "no-cure"),
+        ("RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB", "cured"),
+    ],
+)
+def test_smaller_batch_is_no_cure_for_a_bad_sample(error, verdict):
+    behave = cured_by("smaller-batch", rate=1, failing=lambda *_: raised(error))
+    assert search(FakeTrials(behave)).verdict == verdict
+
+
+@pytest.mark.parametrize(("version", "statements"), [("1.6.0", 2), ("2.11.0", 3)])
+def test_cure_is_python_that_the_stack_understands(version, statements):
+    result = search(FakeTrials(cured_by("deterministic")), version=version, cuda="10.2")
+    (line,) = mitigation_json(result)["cure_lines"]
+    assert len(ast.parse(line).body) == statements

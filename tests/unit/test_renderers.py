@@ -128,3 +128,22 @@ def test_secret_is_masked_before_a_line_is_wrapped_or_cut():
     terminal.render(document, make_console(output, lambda text: text.replace(secret, "***")))
     assert output.getvalue().count("***") == 3
     assert "s3" not in output.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("code", "public"),
+    [
+        ('p = "file:///home/alice/data/x"', 'p = ".../x"'),
+        ('p = "lib:/home/alice/lib"', 'p = "lib:.../lib"'),
+        ('os.environ["MASTER_ADDR"] = "node17.lab.edu"', 'os.environ["MASTER_ADDR"] = "HOST"'),
+        ('start("tcp://node17:2345")', 'start("tcp://HOST:2345")'),
+        ('connect(host="db.corp")', 'connect(host="HOST")'),
+        ("torchrun --master-addr node17 a.py", "torchrun --master-addr HOST a.py"),
+        ('os.environ["MASTER_ADDR"] = "localhost"', None),
+        ("master_addr=arguments.address", None),
+        ("loss = total /n/ 2", None),
+        ('get("https://example.org/a/b")', None),
+    ],
+)
+def test_public_script_loses_its_places_and_keeps_its_code(code, public):
+    assert markdown.render([Listing(code, "python")]).splitlines()[1] == (public or code)

@@ -175,3 +175,10 @@ def test_spent_budget_leaves_a_script_that_has_failed():
     result = shrunk("prod", lambda script, variant: raised(ILLEGAL), most_trials=5)
     assert (result.verdict, result.is_smallest) == ("shrunk", False)
     assert "2147483648" in result.script
+
+
+@pytest.mark.parametrize("marker", [-100, 255])
+def test_generated_labels_leave_out_the_values_up_to_the_ignored_one(marker):
+    labels = index(marker, 0, 9, 4)
+    called = call("nll_loss_forward", self=tensor(4, 10), target=labels, ignore_index=marker)
+    assert "torch.randint(10, (4,)" in script_of(Replay(standing_alone(called), False))

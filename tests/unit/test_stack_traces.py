@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from runner.diagnosis.failures import explain
 from runner.diagnosis.stack_traces import forward_trace, threads_at_deadline, trace_of_failure
+from runner.guest.frames import is_framework
 from runner.guest.output import DEADLINE_MARK, PROCESS_MARK
 from runner.model.trial import Observation
 
@@ -102,3 +103,17 @@ def test_any_log_gives_only_frames_that_it_holds(lines):
     for trace in filter(None, traces):
         assert trace.frames
         assert all(f'"{frame.file}", line {frame.line}' in log for frame in trace.frames)
+
+
+@pytest.mark.parametrize(
+    ("path", "is_torch"),
+    [
+        ("/src/pytorch/torch/_dynamo/eval_frame.py", True),
+        ("/src/pytorch/torch/nn/functional.py", True),
+        ("/src/pytorch/torch/_ops.py", True),
+        ("/home/alice/torch/train.py", False),
+        ("/home/alice/torch/utils/plots.py", False),
+    ],
+)
+def test_torch_built_from_source_is_not_the_users_code(path, is_torch):
+    assert is_framework(path) == is_torch

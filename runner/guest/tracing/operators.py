@@ -38,7 +38,14 @@ def start(torch: Any, recorder: Recorder) -> None:
         def __torch_dispatch__(
             self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            return tracer.run(operator, args, kwargs or {})
+            kwargs = kwargs or {}
+            # Autograd splits these before a mode sees them, but inference mode skips autograd.
+            if torch.is_inference_mode_enabled() and _is_composite(operator, args, torch):
+                with self:
+                    return operator._op_dk(
+                        torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs
+                    )
+            return tracer.run(operator, args, kwargs)
 
     _enter_in_each_thread(Mode)
     _wait_after_graphs(torch, recorder)
@@ -123,6 +130,23 @@ def _signature(operator: Any, torch: Any) -> Tuple[str, List[str], Json]:
         "is_in_torch": space == "aten" and type(getattr(torch, short, None)) is type(len),
     }
     return schema.name, [argument.name for argument in schema.arguments], facts
+
+
+def _is_composite(operator: Any, args: Any, torch: Any) -> bool:
+    """Whether this call does nothing but call other operators, as conv2d and linear do."""
+    with contextlib.suppress(Exception):  # not every operator is the dispatcher's
+        has_kernel = functools.partial(
+            torch._C._dispatch_has_kernel_for_dispatch_key, operator.name()
+        )
+        tensors = [each for each in args if isinstance(each, torch.Tensor)]
+        return (
+            hasattr(operator, "_op_dk")  # from torch 2.0
+            and has_kernel("CompositeImplicitAutograd")
+            and not any(map(has_kernel, ["CPU", "CUDA", "CompositeExplicitAutograd"]))
+            and all(type(t) in (torch.Tensor, torch.nn.Parameter) for t in tensors)
+            and not any(t.is_nested or t.is_quantized or t.layout != torch.strided for t in tensors)
+        )
+    return False
 
 
 def _enter_in_each_thread(mode: Any) -> None:

@@ -23,7 +23,13 @@ from runner.views.document import (
     spans,
 )
 
-_FOLDERS = re.compile(r"(?<![\w<:/)\].])~?/([^\s/'\"()<>]+/)+")
+_NAME = r"[^\s/'\"()<>]+"
+# After a colon is the next folder of a PATH. In `total /n/ 2` there is no folder.
+_FOLDERS = re.compile(rf"(file://|(?<![\w</)\].])~?)/(?!\w+/ [\w(])({_NAME}/)+")
+_MACHINE = re.compile(
+    r"(tcp://|(?i:master.addr|rdzv.endpoint|\bhost(name)?)(['\"]\]? ?[=:,] ?['\"]| ?= ?['\"])"
+    r"|(MASTER_ADDR=|--master.addr[= ]|--rdzv.endpoint[= ]))(?!localhost|127\.)\w[\w.-]*"
+)
 _HOME = re.compile(r"(?<![\w/.])/((home|Users)/[\w.@-]+|root)(?![\w.@/-])")
 _ADDRESS = re.compile(r"\b(?!127\.)\d{1,3}(\.\d{1,3}){3}(?=[:<]\d|\]:\d)")
 _MARKUP = re.compile(r"[\\`*_\[\]<>&~$@#]")
@@ -82,7 +88,7 @@ def _public(text: Text) -> Iterator[str]:
 def _without_places(text: str) -> str:
     """Without the folders and addresses of the user's machines. A file keeps its own name."""
     text = _HOME.sub("~", without_secrets(text))
-    return _ADDRESS.sub("ADDRESS", _FOLDERS.sub(".../", text))
+    return _MACHINE.sub(r"\1HOST", _ADDRESS.sub("ADDRESS", _FOLDERS.sub(".../", text)))
 
 
 def _inline(text: Text) -> str:

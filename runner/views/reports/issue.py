@@ -9,7 +9,6 @@ from runner.views.document import (
     Block,
     Code,
     Document,
-    ErrorLine,
     Listing,
     Paragraph,
     Section,
@@ -65,7 +64,8 @@ def _is_short(workload: WorkloadText) -> bool:
 
 def _title(located: Json) -> Text:
     operator, kind = located["location"]["operator"], located["summary"]
-    said = located["error_at_location"].partition(": ")[2] or located["error_at_location"]
+    line = located["error_at_location"]
+    said = (line.partition(": ")[2] if operator else "") or line
     what = kind if located["cause"] in ("timeout", "device_assert", "out_of_memory") else said[:80]
     return [Code(operator), f": {what}"] if operator else what
 
@@ -89,12 +89,15 @@ def _tried(located: Json, mitigated: Json | None, shrunk: Json | None) -> Text:
         parts += [" It loads the original's tensors from files."] * bool(shrunk["data_files"])
     if mitigated and mitigated["cure"]:
         runs = mitigated["confirmation"]["cure"]["trials"]
-        cure = Code("; ".join(mitigated["cure_lines"]))
+        first, *rest = map(Code, mitigated["cure_lines"])
+        cure = [first, [[" and ", line] for line in rest]]
         parts.append([" With ", cure, f" the original failed in 0 of {runs} runs."])
-    failing = [e["name"] for e in mitigated["mitigations"] if e["failures"]] if mitigated else []
-    if failing:
-        more = f" and {len(failing) - _MOST_NAMES} more" * (len(failing) > _MOST_NAMES)
-        parts.append(f" These switches do not help: {', '.join(failing[:_MOST_NAMES])}{more}.")
+    failing = [each for each in mitigated["mitigations"] if each["failures"]] if mitigated else []
+    # Those that were tried alone are the ones that the failure pointed to.
+    if likely := [each["name"] for each in failing if not each["together_with"]][:_MOST_NAMES]:
+        parts.append(f" It still fails with each of {', '.join(likely)}.")
+    if len(failing) > len(likely):
+        parts.append(" The other switches that do not help are listed below.")
     return parts
 
 
@@ -104,10 +107,8 @@ def _details(found: Json, command: str) -> Iterator[Block]:
     yield from inputs_section(located, is_folded=True)
     if kernel := located["location"]["kernel"]:
         yield Section("The kernel's full name", [Listing(kernel, "text")], is_folded=True)
-    original = Listing(f"$ {command}\n{located['traceback'] or ''}", "console")
-    yield Section(
-        "The original's traceback", [ErrorLine(located["error"]), original], is_folded=True
-    )
+    original = Listing(f"$ {command}\n{located['traceback'] or located['error']}", "console")
+    yield Section("How the original fails", [original], is_folded=True)
     if "mitigate" in steps:
         lines = (
             f"{e['name']}: {e['how']}" for e in steps["mitigate"]["mitigations"] if e["trials"]

@@ -88,7 +88,8 @@ def summary_document(found: Json, gpu: Gpu | None, confirm: str) -> Document:
 def _summary(found: Json, steps: dict[SearchKind, Json], confirm: str) -> Iterator[Block]:
     yield Paragraph([headline(steps["locate"]), ". ", blame_sentence(steps["locate"])])
     if found["cure_lines"]:
-        yield Command("To go on now", "; ".join(found["cure_lines"]))
+        for number, line in enumerate(found["cure_lines"]):
+            yield Command("Together with" if number else "To go on now", line)
         yield Command("To test that cure at length", confirm)
     if found["blame"] != "input":
         size = steps["shrink"]["statements_after"] if found["reproduction"] else 0

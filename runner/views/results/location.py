@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from runner.diagnosis.kernels import short_name
+from runner.investigations.watching import BLOCKING
 from runner.model.gpu import Gpu
 from runner.model.units import count, format_size
 from runner.views.document import (
@@ -27,6 +28,7 @@ _VERBS = {"timeout": "hangs", "out_of_memory": "runs out of memory", "python_err
 _UNKNOWN = "It is not known whether the input or the library is at fault"
 _GROUNDS = {
     "no-storage": "The input is invalid: the memory of {detail} has been freed or shrunk.",
+    "mismatched-state": "The input is invalid: {detail} and its parameter differ in size.",
     "refused": "The input is invalid: the operator checks its arguments, and refuses these.",
     "refused-by-cpu": "The input is invalid. On the CPU, the same call says why: {detail}",
     "valid-inputs": "The inputs are valid, so this is a bug in {library}.",
@@ -196,7 +198,8 @@ def how_found(found: Json) -> Iterator[Text]:
         ):
             runs = count(method["passes"], "run")
             yield [text.format(method=method["method"], runs=runs), Private(method["detail"])]
-    if any(method["ending"] == "hid" for method in found["methods"][:1]):
+    # Tracing also changes what torch allocates and which code it runs, so it may hide any fault.
+    if (BLOCKING.name, "hid") in ((each["method"], each["ending"]) for each in found["methods"]):
         yield "That points to a race, such as one between two streams or threads."
     if location["method"]:
         yield f"It was located by {location['method']}."

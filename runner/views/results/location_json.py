@@ -22,6 +22,9 @@ def locate_json(result: LocateResult) -> Json:
     found, location = result.reproduction, result.location
     bundle, traced = found.baseline.bundle, location.traced if location else None
     surfaced = users_frame(result.trace.outside_torch) if result.trace else None
+    error = result.failure and result.failure.line
+    if result.failure and result.failure.cause == "python_error":  # it may have been raised anew
+        error = (traced and traced.error) or (result.trace and result.trace.origin.error) or error
     return {
         "verdict": result.verdict,
         "location": _location_json(location or Location(""), bundle) if found.failed else None,
@@ -29,7 +32,7 @@ def locate_json(result: LocateResult) -> Json:
         "blame_evidence": _blame_json(result.blame),
         "suspicious": list(map(asdict, oddities(traced.call))) if traced and traced.call else [],
         **reproduction_json(found),
-        "error_at_location": result.failure and without_origin(result.failure.line),
+        "error_at_location": error and without_origin(error),
         "hung": found.failed[0].observation.hung if found.failed else None,
         "advice": found.failure and found.failure.advice,
         "traceback": traceback_text(result.trace),

@@ -46,6 +46,7 @@ _STATUSES = {
 _HIDES = {
     "races": "It changes the timing, so it most likely hides a race and does not mend it.",
     "bad addresses": "It moves tensors in memory, so it may only hide a bad address.",
+    "bad samples": "It changes the run's data, so it may only miss the step that fails.",
 }
 
 
@@ -144,7 +145,7 @@ def _evidence(found: Json) -> Iterator[str]:
         runs, usual = count(tallies["cure"]["trials"], "new run"), tallies["baseline"]
         without = f"{usual['failures']} of {usual['trials']}"
         counts = f"0 of {runs} failed with it, against {without} without. "
-    yield f"{counts}So under {percent_above(bound or 1)} of runs fail with it."
+    yield f"{counts}That rules out a failure rate above {percent_above(bound or 1)} with it."
     slowdown, seconds = cures[0]["slowdown"], cures[0].get("seconds")
     costs = [cost for each in cures if (cost := each.get("cost"))]
     if slowdown:
