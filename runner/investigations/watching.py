@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -11,6 +12,7 @@ from runner.execution.variant import Variant
 from runner.guest.watcher import TRACE_VARIABLE
 from runner.investigations.reproduction import Reproducer
 from runner.model.errors import CudamatrixError
+from runner.model.failure import Failure
 from runner.model.trial import TrialResult
 from runner.search.belief import Tally
 from runner.search.rates import chance_of_so_few
@@ -119,7 +121,11 @@ def watch(method: Method, reproducer: Reproducer, attempt: Attempt, *, once: boo
                 attempt.ending = "hid"
             elif once:
                 attempt.ending = "passed"
-        elif reproducer.is_the_failure(trial.failure) or _has_caught_it(method, trial):
+        elif (
+            reproducer.is_the_failure(trial.failure)
+            or _has_caught_it(method, trial)
+            or (method.is_eager and _are_bad_indices(found.failure, trial.failure))
+        ):
             attempt.ending, attempt.trial = "failed", trial
         else:
             attempt.ending, attempt.detail = "changed", trial.failure.line
@@ -147,6 +153,11 @@ def _is_hidden(passes: int, plain: Tally, reproducer: Reproducer) -> bool:
     ):  # it has become too rare to tell
         return True
     return chance_of_so_few(0, passes, plain.failures, plain.trials) <= 1 - goal.confidence + 1e-9
+
+
+def _are_bad_indices(*failures: Failure | None) -> bool:
+    """Compiled code has a check of its own, with other words than the operator's."""
+    return all(each and re.search("out of (bounds|range)", each.line) for each in failures)
 
 
 def _has_caught_it(method: Method, trial: TrialResult) -> bool:

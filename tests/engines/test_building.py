@@ -8,9 +8,14 @@ import socket
 
 import pytest
 
+from runner.diagnosis.workarounds import known_workarounds
+from runner.execution.variant import Variant
+from runner.investigations.workaround_variants import applied
 from tests.support.cli import ROOT
 from tests.support.compiler import pin_a_tiny_compiler
 from tests.support.facts import ON_PYPI
+from tests.support.fake_trials import bundle
+from tests.support.fake_trials import torch as torch_stack
 from tests.support.wheels import torch_wheel, wheel
 
 IMPORT = ["--trials", 1, "--", "python", "-c", "import torch"]
@@ -45,6 +50,11 @@ print("on:", *filter(on.get, on))
 """
 
 
+def switched_on(workaround):
+    variant = Variant(torch_stack("1.6.0", "10.2"), bundle())
+    return dict(applied([workaround], variant, False, None).env)
+
+
 def test_real_old_torch_runs_every_workload(project, engine, unpacked_python):
     version = {"local": "1.1.0", "docker": "1.6.0"}[engine[1]]
     shutil.copytree(ROOT / "dockerfiles", project.folder / "dockerfiles")
@@ -66,8 +76,9 @@ def test_real_old_torch_runs_every_workload(project, engine, unpacked_python):
     switches = re.findall(r'"([\w-]+)":', SWITCHES)
     project.matrix(
         workloads=[
-            {"name": name, "script": "switches.py", "env": {"CUDAMATRIX_SWITCH": name}}
-            for name in switches
+            {"name": each.name, "script": "switches.py", "env": switched_on(each)}
+            for each in known_workarounds()
+            if each.name in switches
         ]
     )
     for cell in project.cells(*engine, "--torch", version, "--trials", 1):

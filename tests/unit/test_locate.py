@@ -7,6 +7,7 @@ import pytest
 
 from runner.diagnosis.inputs import oddities
 from runner.diagnosis.kernels import short_name
+from runner.investigations import watching
 from runner.investigations.locate import locate
 from runner.investigations.reproduction import Reproducer
 from runner.model.errors import StackUnavailable
@@ -234,3 +235,16 @@ def test_only_a_fault_that_blocking_launches_hide_is_called_a_race():
     assert "points to a race" in text_of(located(recorded("race")))
     hidden = recorded("prod", tracing=passed(), blocking_launches=raised(ILLEGAL))
     assert "points to a race" not in text_of(located(hidden))
+
+
+def test_bad_index_that_compiled_code_words_otherwise_is_the_same_failure():
+    compiled = raised("RuntimeError: kernel, main.cpp:26, index out of bounds: 0 <= tmp7 < 10L")
+
+    def behave(variant, chance):
+        is_eager = "TORCHDYNAMO_DISABLE" in variant.env
+        return raised("IndexError: index 10 is out of bounds") if is_eager else compiled
+
+    found = reproducer(behave)
+    found.reproduce()
+    watching.watch(watching.EAGER, found, attempt := watching.Attempt("eager"))
+    assert attempt.ending == "failed"
