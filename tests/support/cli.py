@@ -15,6 +15,9 @@ from runner.store.results import read_store, store_path
 from tests.support import forked
 
 ROOT = Path(__file__).resolve().parents[2]
+# The clone's own .venv needs no PYTHONPATH, all of which each run of an `env` stack would read.
+_SEARCH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+_FINDS_RUNNER = {} if Path(sys.prefix) == ROOT / ".venv" else {"PYTHONPATH": _SEARCH}
 
 
 @dataclass
@@ -32,8 +35,7 @@ class Project:
         self.write("matrix.yaml", yaml.safe_dump(content))
 
     def options(self, env=None):
-        search = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-        merged = {**os.environ, "PYTHONPATH": search, **self.env, **(env or {})}
+        merged = {**os.environ, **_FINDS_RUNNER, **self.env, **(env or {})}
         present = {name: str(value) for name, value in merged.items() if value is not None}
         return {"cwd": self.folder, "env": present, "text": True}
 

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.support.cli import ROOT
+
 HOOK = """
 import os, signal, sys
 
@@ -42,7 +44,7 @@ SCRIPT = ["-c", "import sys; from runner.cli import main; sys.exit(main())"]  # 
 def test_ctrl_c_at_any_import_is_a_clean_130(project, tmp_path, start, module, behaviour):
     (tmp_path / "sitecustomize.py").write_text(HOOK)
     options = project.options({"INTERRUPT_AT": module, "IMPORT": behaviour})
-    options["env"]["PYTHONPATH"] += f":{tmp_path}"
+    options["env"]["PYTHONPATH"] = f"{ROOT}:{tmp_path}"
     done = subprocess.run(
         [sys.executable, *start, "list", "--torch", "1.6"],
         capture_output=True,
