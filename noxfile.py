@@ -29,7 +29,7 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """All that this machine can run, but for the GPU, install and whole-matrix tests."""
     # In their own order the slow files come first, and the quick ones fill the gaps at the end.
-    spread = ["--numprocesses=3", "--dist=loadfile", "--no-loadscope-reorder"]
+    spread = ["--numprocesses=4", "--dist=loadfile", "--no-loadscope-reorder"]
     tool(session, "pytest", *spread, *session.posargs)
 
 
