@@ -1,13 +1,18 @@
 import os
 import shutil
+import subprocess
 import uuid
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
+from runner.guest.install import layer_command, split
 from tests.support import docker
-from tests.support.cli import Project
+from tests.support.cli import ROOT, Project
+from tests.support.needs import need
 from tests.support.registry import serving_registry
+from tests.support.small_python import make_channel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -18,6 +23,26 @@ def cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")
     yield folder
     shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def real_python(tmp_path_factory):
+    """The folder in which one worker has installed conda-forge's Python 3.7 for all."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "python"
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "channel").exists():
+            split(next(ROOT.glob("dockerfiles/torch*-py3.7/lock.json")), folder)
+            command = layer_command(folder / "python.json", folder / "env", folder)
+            need(subprocess.run(command, capture_output=True).returncode == 0, "needs conda-forge")
+            make_channel(folder / "env", folder / "archives", folder / "channel")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_python(real_python):
+    """The folder of a conda channel."""
+    return real_python / "channel"
 
 
 @pytest.fixture

@@ -7,11 +7,9 @@ import venv
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 
-from runner.guest.install import TOOLS, layer_command, split
+from runner.guest.install import TOOLS
 from tests.support import docker
-from tests.support.cli import ROOT
 from tests.support.index import Index, serving
 from tests.support.needs import need
 from tests.support.wheels import torch_files, torch_wheel, wheel
@@ -37,27 +35,25 @@ def build_wheels(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def unpacked_python(tmp_path_factory, cache):
-    """Python 3.7 is unpacked once, and not twice by each worker. Each still downloads it."""
-    own = tmp_path_factory.getbasetemp()
-    shared = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "python"
-    with FileLock(f"{shared}.lock"):
-        if not shared.exists():
-            split(next(ROOT.glob("dockerfiles/*-py3.7/lock.json")), shared)
-            command = layer_command(shared / "python.json", shared / "env", shared)
-            subprocess.run(command, capture_output=True)  # the tests report a missing network
-    for unpacked in filter(Path.is_dir, shared.glob("conda/python-3.7*")):
-        for user in ("downloads", "resolver/pythons"):
-            target = cache / "cudamatrix-v1" / user / "conda"
-            if not (target / unpacked.name).exists():
-                shutil.copytree(unpacked, target / unpacked.name, True, copy_function=os.link)
-                shutil.copy(f"{unpacked}.lock", target)
+def unpacked_python(real_python, cache):
+    """Spares a test of conda-forge's own Python 3.7 a second unpacking. It still downloads it."""
+    for unpacked in filter(Path.is_dir, real_python.glob("conda/python-3.7*")):
+        target = cache / "cudamatrix-v1/downloads/conda"
+        shutil.copytree(unpacked, target / unpacked.name, True, copy_function=os.link)
+        shutil.copy(f"{unpacked}.lock", target)
 
 
 @pytest.fixture
-def index(project, tool_wheels, unpacked_python):
-    """Serves a tiny torch 1.6.0. Python itself comes from the real conda-forge."""
+def conda_forge(project, index):
+    """The real channel, for a test that needs more from it than Python 3.7."""
+    index.channel = project.env["CUDAMATRIX_CONDA_CHANNEL"] = None
+
+
+@pytest.fixture
+def index(project, tool_wheels, small_python):
+    """Serves a tiny torch 1.6.0, and a conda channel that has only a small Python 3.7."""
     index = Index()
+    index.channel = small_python
     for tool in tool_wheels:
         index.add(tool)
     index.add(wheel("setuptools", "40.0"))

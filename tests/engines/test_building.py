@@ -103,7 +103,7 @@ def test_built_stack_is_reused_and_needs_no_network(project, engine, index):
     assert index.requests == []
 
 
-def test_guest_code_runs_on_python_3_6(project, engine, index):
+def test_guest_code_runs_on_python_3_6(project, engine, conda_forge):
     code = "import compileall, cudamatrix_guest as g, sys, torch;"
     code += "sys.exit(not compileall.compile_dir(g.__path__[0]))"
     flags = ["--torch", "1.6", "--python", "3.6", "--trials", 1]
@@ -111,7 +111,7 @@ def test_guest_code_runs_on_python_3_6(project, engine, index):
     assert (cell["status"], cell["stack"]["python"]) == ("pass", "3.6")
 
 
-def test_gpu_is_watched_on_python_3_6_and_the_trial_gets_no_pynvml(project, index, fake_gpu):
+def test_gpu_is_watched_on_python_3_6_and_the_trial_gets_no_pynvml(project, conda_forge, fake_gpu):
     (fake_gpu / "used").write_text("300")
     code = "import importlib.util as u; assert not u.find_spec('pynvml')"
     flags = ["--engine=local", "--torch", "1.6", "--python", "3.6", "--trials", 1]
@@ -222,7 +222,7 @@ def test_library_that_the_trial_really_loads_is_what_counts(project, index, fake
     assert sound["status"] == "pass"
 
 
-def test_release_newer_than_the_catalogue(project, index):
+def test_release_newer_than_the_catalogue(project, index, conda_forge):
     pin_a_tiny_compiler(project)
     index.add(torch_wheel("9.1.0", "14.2", 100200), "2040-01-01")
     index.add_to_pytorch(
@@ -279,7 +279,7 @@ def test_without_a_gpu_a_sample_runs_and_all_are_rendered(project, index):
     assert len(list(project.folder.glob("dockerfiles/*/Dockerfile"))) == 2
 
 
-def test_doctor_names_what_is_missing(project, index, closed_port):
+def test_doctor_names_what_is_missing(project, index, conda_forge, closed_port):
     def severities(**options):
         return {f["topic"]: f["severity"] for f in project.json("doctor", **options)["findings"]}
 

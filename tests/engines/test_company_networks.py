@@ -10,8 +10,9 @@ import trustme
 
 from tests.support import docker
 from tests.support.index import serving
-from tests.support.wheels import QUICK_PYTHON, torch_wheel, wheel
+from tests.support.wheels import torch_wheel, wheel
 
+STACK = {"torch": "1.5.0", "cuda": "9.2", "pip": "extra"}
 PRINT_EVERYTHING = ["--trials", 1, "--", "python", "-c", "import os, torch; print(os.environ)"]
 
 
@@ -20,11 +21,10 @@ def password(index, project, tmp_path):
     secret = uuid.uuid4().hex
     index.login = f"me:{secret}@/%"
     project.env["CUDAMATRIX_CACHE"] = tmp_path / "cache"  # cold, so that everything is fetched
-    index.add_to_pytorch("cu92", torch_wheel("1.5.0+cu92", "9.2", tag="cp38-cp38-linux_x86_64"))
+    for tag in ("cp37-cp37m-linux_x86_64", "cp38-cp38-linux_x86_64"):
+        index.add_to_pytorch("cu92", torch_wheel("1.5.0+cu92", "9.2", tag=tag))
     index.add(wheel("extra", "1.0"))
-    project.matrix(
-        stacks=[{"torch": "1.5.0", "cuda": "9.2", "python": QUICK_PYTHON, "pip": "extra"}]
-    )
+    project.matrix(stacks=[STACK])
     return secret
 
 
@@ -41,6 +41,9 @@ def files_holding(secret, *folders):
 def test_mirrors_behind_a_private_ca_and_a_password(
     project, engine, index, password, tmp_path, request
 ):
+    # For one engine the mirror leads to the real conda-forge, whose 3.8 unpacks sooner than 3.7.
+    channel, python = ("conda-forge", "3.8") if "local" in engine else ("channel", "3.7")
+    project.matrix(stacks=[STACK | {"python": python}])
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     # A bundle as large as a big company's, which no one environment variable can hold.
@@ -58,12 +61,12 @@ def test_mirrors_behind_a_private_ca_and_a_password(
             "PIP_CONFIG_FILE": (project.folder / "pip.conf").rename(tmp_path / "pip.conf")
         }
         project.env |= {
-            "CUDAMATRIX_CONDA_CHANNEL": f"{url}/conda-forge",
+            "CUDAMATRIX_CONDA_CHANNEL": f"{url}/{channel}",
             "CUDAMATRIX_BASE": cold_base,
         }
         done = project("run", *engine, *PRINT_EVERYTHING)
         assert "pass 0/1" in done.stdout
-        assert index.fetched(f"/conda-forge/linux-64/python-{QUICK_PYTHON}")
+        assert index.fetched(f"/{channel}/linux-64/python-{python}")
         assert password not in done.stdout + done.stderr
         assert files_holding(password, project.folder, tmp_path / "cache") == []
         if client:

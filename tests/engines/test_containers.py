@@ -18,7 +18,7 @@ from runner.engines.docker.container import CONTAINER_LABEL
 from runner.guest.install import configured_sources, pip_settings, read_certificates
 from tests.support.cli import by_workload
 from tests.support.needs import need
-from tests.support.wheels import QUICK_PYTHON, torch_wheel, wheel
+from tests.support.wheels import torch_wheel, wheel
 
 LOOK_AROUND = """
 import json, os, re, shutil
@@ -133,10 +133,11 @@ def private_authorities():
 @pytest.fixture
 def docker_build(project, base, index):
     need(shutil.which("docker"), "needs the docker command")
-    (stack,) = project.json("render", "--torch", "1.6", "--python", QUICK_PYTHON)["stacks"]
+    (stack,) = project.json("render", "--torch", "1.6")["stacks"]
 
     def build(tag, index_url):
         arguments = [f"--build-arg=BASE={base}", f"--build-arg=PIP_INDEX_URL={index_url}/simple"]
+        arguments.append(f"--build-arg=CUDAMATRIX_CONDA_CHANNEL={index.url}/channel")
         arguments.append(f"--build-arg=CUDAMATRIX_EXTRA_CA={private_authorities()}")
         command = [
             "docker",

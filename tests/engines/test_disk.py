@@ -6,7 +6,7 @@ import pytest
 
 from runner.cli import main
 from runner.engines.local import LocalEngine
-from tests.support.wheels import QUICK_PYTHON, torch_wheel
+from tests.support.wheels import torch_wheel
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def run_with_room_for(project, index, tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(
             LocalEngine, "free_space", lambda _: 5 * 10**9 * (stacks - len(built()))
         )
-        flags = ["--engine=local", "--torch", "1.4", "1.5.0", "1.6", "--python", QUICK_PYTHON]
+        flags = ["--engine=local", "--torch", "1.4", "1.5.0", "1.6"]
         code = main(["run", "--json", *flags, "--", "true"])
         output = capsys.readouterr()
         return code, json.loads(output.out)["cells"], output.err, built()

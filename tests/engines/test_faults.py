@@ -80,7 +80,7 @@ def test_disk_of_the_results_fills_up(project, torch_env, small_disk):
     assert cell["trial_ids"][: len(kept)] == kept
 
 
-def test_disk_fills_up_during_a_build(project, index, small_disk):
+def test_disk_fills_up_during_a_build(project, index, conda_forge, small_disk):
     folder, resize = small_disk
     resize("2g")
     project.env["CUDAMATRIX_CACHE"] = folder

@@ -9,7 +9,6 @@ import pytest
 from tests.support.cli import ROOT
 from tests.support.docker import build, client_with_base, private_daemon
 from tests.support.toolkit import PROGRAMS, install
-from tests.support.wheels import QUICK_PYTHON
 
 UUID = "GPU-11111111-1111-1111-1111-111111111111"
 
@@ -85,7 +84,7 @@ def test_clean_removes_only_ours(gpu_host, daemon, index, tmp_path):
     own = daemon[1]
     gpu_host.env["CUDAMATRIX_CACHE"] = tmp_path / "cache"
     theirs = gpu_host.write("../cache/stacks/notes.txt", "mine")
-    flags = ["--torch", "1.6", "--python", QUICK_PYTHON]
+    flags = ["--torch", "1.6"]
     (image,) = gpu_host.json("build", *flags, "--engine", "docker")["stacks"]
     (folder,) = gpu_host.json("build", *flags, "--engine", "local")["stacks"]
     build(own, f"FROM {image['location']}\nENV A=1", "mine:derived")

@@ -74,7 +74,7 @@ def test_users_own_pin_wins_over_a_known_limit(project, index):
     assert locked(project, "--torch", "1.6", "--pip", "numpy>=2")["numpy"] == "2.0"
 
 
-def test_cudnn_package_is_swapped_and_has_a_layer_of_its_own(project, index):
+def test_cudnn_package_is_swapped_and_has_a_layer_of_its_own(project, index, conda_forge):
     index.add(torch_wheel("2.5.1", "12.4", requires=["nvidia-cudnn-cu12==9.1.0.70"]))
     index.add(wheel("nvidia-cudnn-cu12", "9.1.0.70"))
     index.add(wheel("nvidia-cudnn-cu12", "9.5.1.17"), "2025-06-01")
@@ -89,7 +89,7 @@ def test_cudnn_package_is_swapped_and_has_a_layer_of_its_own(project, index):
     ]
 
 
-def test_rendering_is_the_same_each_time_until_relock(project, index):
+def test_rendering_is_the_same_each_time_until_relock(project, index, conda_forge):
     project("render", "--torch", "1.6")
     first = snapshot(project)
     shutil.rmtree(project.folder / "dockerfiles")
@@ -119,7 +119,7 @@ def test_unreadable_lock_is_refused_and_left_alone(project, index, change, words
     assert snapshot(project) == before
 
 
-def test_control_suits_the_gpu_and_stays_out_of_git(project, index, fake_gpu):
+def test_control_suits_the_gpu_and_stays_out_of_git(project, index, conda_forge, fake_gpu):
     index.add(torch_wheel("1.12.1", "10.2"))  # the last for driver 440
     (stack,) = project.json("render", "--torch", "auto")["stacks"]
     assert (stack["version"], stack["cuda"]) == ("1.12.1", "10.2")

@@ -101,7 +101,7 @@ def test_bisect_fetches_its_next_stack_during_a_trial(project, index, tmp_path):
     assert (found["trials"], found["searches"][0]["signature"]) == (1, None)
 
 
-def test_same_libraries_are_fetched_once_and_shared(project, engine, index, client):
+def test_same_libraries_are_fetched_once_and_shared(project, engine, index, conda_forge, client):
     pin_a_tiny_compiler(project)
     needs = ["nvidia-cublas-cu12==12.4.5.8", "triton==3.1.0"]
     index.add(wheel("nvidia-cublas-cu12", "12.4.5.8"))

@@ -72,7 +72,7 @@ def test_image_is_read_but_never_pulled(project, torch_image):
 def test_release_that_the_catalogue_lacks_is_read_once_it_is_built(project, engine, index):
     files = torch_files("9.1.0", "13.0") | {"torch/lib/libtorch_cuda.so": library(module(100))}
     index.add(wheel("torch", "9.1.0", files), "2040-01-01")
-    flags = [*engine, "--torch", "9.1"]
+    flags = [*engine, "--torch", "9.1", "--python", "3.7"]
     pin_a_tiny_compiler(project)
 
     def verdicts():

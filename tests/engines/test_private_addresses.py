@@ -45,6 +45,7 @@ def test_value_is_fetched_with_and_kept_nowhere(
     lines = [f"lib @ {served}${{TOKEN}}/lib-1.0-py3-none-any.whl?token=${{TOKEN}}"]
     imports = "import lib"
     if kind == "source":  # in Docker that fetches git and a compiler
+        request.getfixturevalue("conda_forge")
         for each in request.getfixturevalue("build_wheels"):
             index.add(each)
         folder = request.getfixturevalue("tmp_path") / "served" / TOKEN / "tool"

@@ -20,7 +20,7 @@ def git_repository(folder, files):
 
 
 def test_source_git_and_private_packages_install_and_an_edit_rebuilds_nothing(
-    project, index, build_wheels, tmp_path
+    project, index, conda_forge, build_wheels, tmp_path
 ):
     for each in build_wheels:
         index.add(each)

@@ -8,7 +8,7 @@ import pytest
 from runner.engines.gpus import find_gpus
 from tests.support.cli import finish, wait_until
 from tests.support.slurm import cluster
-from tests.support.wheels import QUICK_PYTHON, torch_wheel
+from tests.support.wheels import torch_wheel
 
 SLURM = ["--executor", "slurm"]
 # Its third trial never ends, on the first node alone.
@@ -109,7 +109,7 @@ def test_ctrl_c_cancels_the_jobs(slurm, begin_stuck):
 
 def test_clean_spares_the_stack_of_a_job_that_waits(project, slurm, index, tmp_path):
     project.env |= {"CUDAMATRIX_CACHE": tmp_path / "own", "DOCKER_HOST": f"unix://{tmp_path}/none"}
-    flags = [*SLURM, "--device=cpu", "--torch", "1.6", "--python", QUICK_PYTHON]
+    flags = [*SLURM, "--device=cpu", "--torch", "1.6"]
     flags += ["--sbatch", "hold", "--trials", 1]
     process = project.begin("run", *flags, "--", "python", "-c", "import torch")
     wait_until(lambda: slurm("squeue", "-h") or process.poll() is not None, 200)

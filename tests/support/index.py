@@ -18,6 +18,7 @@ class Index:
     def __init__(self):
         self.pypi = {}  # file name: (content, upload day)
         self.pytorch = {}  # folder/file name: content
+        self.channel = None  # a folder, served in place of conda-forge
         self.login = None
         self.has_dates = self.has_ranges = self.has_torch_pages = self.has_torch_hashes = True
         self.tampered = set()
@@ -40,6 +41,7 @@ class Index:
             "PIP_EXTRA_INDEX_URL": None,
             "PIP_INDEX_URL": f"{url}/simple",
             "CUDAMATRIX_TORCH_INDEX": f"{url}/whl",
+            "CUDAMATRIX_CONDA_CHANNEL": self.channel and f"{url}/channel",
         }
 
     def fetched(self, part):
@@ -52,6 +54,9 @@ class Index:
         if match := re.fullmatch(r"/whl/(cu\d+)/(?:(\w+)/|torch_stable\.html)", path):
             return self._pytorch_page(match[1], match[2]) if self.has_torch_pages else None
         name = path.split("/", 2)[-1]
+        if path.startswith("/channel/"):
+            file = self.channel / name
+            return file.is_file() and ("application/octet-stream", file.read_bytes())
         content = self.pytorch.get(name) or self.pypi.get(name, [None])[0]
         if name in self.tampered:  # still a sound archive, with another date on its first file
             content = content[:12] + bytes([content[12] ^ 2]) + content[13:]

@@ -3,9 +3,6 @@
 import io
 import zipfile
 
-# For a test that starts with a cold cache. conda-forge packs 3.7 with bzip2, which takes 11 s.
-QUICK_PYTHON = "3.8"
-
 _TORCH = """
 import ctypes, os, random, types
 from . import version
