@@ -433,7 +433,8 @@ def install_layer(layer: Json, prefix: Optional[Path], cache: Path, sources: Jso
     for package in layer.get("pip", ()):
         if package["name"] == "triton" and prefix and (prefix / "compiler").exists():
             set_up_toolchain(prefix, "triton", package["version"])
-    compile_bytecode(python)
+    if os.path.exists(python):  # a tool such as compute-sanitizer has none
+        compile_bytecode(python)
 
 
 def layer_command(layer: Path, prefix: Path, cache: Path) -> List[str]:

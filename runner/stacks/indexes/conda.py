@@ -6,10 +6,13 @@ rattler is imported on first use, since that is slow, and Windows on ARM has no 
 from __future__ import annotations
 
 import asyncio
+import atexit
 import os
 import tempfile
+import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Final, TypeVar
 
@@ -102,15 +105,22 @@ def _trusting(bundle: str) -> Iterator[None]:
         os.environ.update({} if before is None else {"SSL_CERT_FILE": before})
 
 
+@cache
+def _pause_at_exit() -> None:
+    """rattler's threads cannot be joined, and crash if Python ends just as they answer."""
+    atexit.register(time.sleep, 0.05)
+
+
 def _ask(sources: Sources, question: Callable[[Gateway, str], Awaitable[T]]) -> T:
     import rattler.exceptions
 
+    _pause_at_exit()
     channel = sources.settings["conda_channel"] or "conda-forge"
 
     async def answer() -> T:
         # rattler writes the channel's address into its cache, so with a login none is kept.
-        cache = sources.cache / "conda" if sources.redact(channel) == channel else Path(scratch)
-        gateway = rattler.Gateway(cache_dir=cache)
+        kept = sources.cache / "conda" if sources.redact(channel) == channel else Path(scratch)
+        gateway = rattler.Gateway(cache_dir=kept)
         return await asyncio.wait_for(question(gateway, channel), _TIMEOUT)
 
     with (
