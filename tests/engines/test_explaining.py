@@ -1,18 +1,11 @@
-"""`locate`, `shrink` and `diagnose` as commands, with a tiny torch and a real one on the CPU."""
+"""`locate`, `shrink` and `diagnose` as commands, with a tiny torch."""
 
 import os
 import platform
-import subprocess
 
 import pytest
 
-from runner.guest.install import layer_command
-from runner.model.lock import Layer
-from runner.stacks.indexes import conda
-from runner.stacks.indexes.sources import Sources
-from tests.support.cli import stored_trials
-from tests.support.faults import assert_located, copy_fault, error_by_itself
-from tests.support.needs import need
+from tests.support.faults import assert_located
 
 RAISES = """import os, socket
 def load(path):
@@ -103,43 +96,3 @@ def test_own_switch_is_tried_first_and_a_broken_one_is_named(project, active):
     found = project.json("mitigate", *flags, "torch.mended = True")
     assert (found["verdict"], found["cure_lines"]) == ("cured", ["torch.mended = True"])
     assert "AttributeError" in project("mitigate", *flags, "torch.mend()", code=2).stderr
-
-
-@pytest.fixture(scope="module")
-def real_torch(tmp_path_factory, cache):
-    """The newest for the CPU from conda-forge, which is a fifth the size of a wheel with CUDA."""
-    folder, sources = tmp_path_factory.mktemp("torch"), Sources(cache / "real-torch")
-    packages = conda.lock(sources, ["pytorch >=2.9 cpu_generic*", "python 3.12.*"])
-    layer = Layer(name="framework", conda=tuple(packages))
-    (folder / "layer.json").write_text(layer.model_dump_json(exclude_defaults=True))
-    command = layer_command(folder / "layer.json", folder / "env", folder)
-    done = subprocess.run(command, env=os.environ | sources.for_this_host(), capture_output=True)
-    need(done.returncode == 0, "needs conda-forge")
-    yield ["--env", folder / "env"]
-    subprocess.run(["rm", "-rf", folder], check=True)
-
-
-def test_segfault_in_a_backward_operator_has_its_forward_line(project, real_torch):
-    found = assert_located(project, real_torch, "freed_storage")
-    assert [each["shape"] for each in found["location"]["inputs"]] == [[2000, 2000]] * 2
-    assert found["trials"] == 3
-
-
-def test_error_in_inference_mode_that_is_raised_anew_has_its_first_line(project, real_torch):
-    found = assert_located(project, real_torch, "raised_anew")
-    assert (found["blame_evidence"]["value"], found["blame_evidence"]["highest"]) == (10, 9)
-
-
-def test_bad_index_in_a_thread_is_shrunk_to_a_script_that_fails_by_itself(project, real_torch):
-    line = copy_fault(project, "in_thread")
-    found = project.json("shrink", *real_torch, "--output", "small.py", "--script", "in_thread.py")
-    assert (found["verdict"], found["location"]["line"], found["data_files"]) == (
-        "shrunk",
-        line,
-        [],
-    )
-    script = project.folder / "small.py"
-    assert "torch.gather(x, 1, index)" in script.read_text()
-    assert "index 5 is out of bounds" in error_by_itself(real_torch[1] / "bin/python", script)
-    # A trial that was watched or replayed is no evidence for or against sharing the stack.
-    assert sum(trial.is_as_written for trial in stored_trials(project)) == 1

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,8 @@ from runner.diagnosis.workarounds import known_workarounds
 from runner.model.settings import Settings
 from runner.model.stack import StackFacts
 from runner.stacks.indexes.sources import Sources
-from tests.support.faults import ANYWHERE, ON_CPU, assert_located, copy_fault
+from tests.support.cli import stored_trials
+from tests.support.faults import ANYWHERE, ON_CPU, assert_located, copy_fault, error_by_itself
 
 pytestmark = [pytest.mark.matrix, pytest.mark.timeout(3600)]
 
@@ -45,6 +47,35 @@ def test_error_of_a_backward_pass_has_its_forward_line(project, version):
 def test_lines_that_hold_the_memory(project):
     found = assert_located(project, stack("auto"), "leak")
     assert [(each["line"], each["tensors"]) for each in found["memory"]] == [(7, 3), (8, 1)]
+
+
+def test_segfault_in_a_backward_operator_has_its_forward_line(project):
+    found = assert_located(project, stack("auto"), "freed_storage")
+    assert [each["shape"] for each in found["location"]["inputs"]] == [[2000, 2000]] * 2
+    assert found["trials"] == 3
+
+
+def test_error_in_inference_mode_that_is_raised_anew_has_its_first_line(project):
+    found = assert_located(project, stack("auto"), "raised_anew")
+    assert (found["blame_evidence"]["value"], found["blame_evidence"]["highest"]) == (10, 9)
+
+
+def test_bad_index_in_a_thread_is_shrunk_to_a_script_that_fails_by_itself(project):
+    line = copy_fault(project, "in_thread")
+    found = project.json(
+        "shrink", *stack("auto"), "--output", "small.py", "--script", "in_thread.py"
+    )
+    assert (found["verdict"], found["location"]["line"], found["data_files"]) == (
+        "shrunk",
+        line,
+        [],
+    )
+    (built,) = project.json("build", *stack("auto"))["stacks"]
+    script, python = project.folder / "small.py", Path(built["location"], "bin/python")
+    assert "torch.gather(x, 1, index)" in script.read_text()
+    assert "index 5 is out of bounds" in error_by_itself(python, script)
+    # A trial that was watched or replayed is no evidence for or against sharing the stack.
+    assert sum(trial.is_as_written for trial in stored_trials(project)) == 1
 
 
 def test_values_that_matter_are_saved_and_no_others(project):

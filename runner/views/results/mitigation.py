@@ -175,7 +175,7 @@ def tried(found: Json) -> Iterator[Block]:
 
 
 def _failed(tally: Json) -> str:
-    return f"{tally['failures']} of {tally['trials']}" if tally["trials"] else ""
+    return f"{tally['failures']}/{tally['trials']}" if tally["trials"] else ""
 
 
 def _status(each: Json) -> Text:
