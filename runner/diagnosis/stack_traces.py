@@ -99,6 +99,10 @@ def trace_of_failure(line: str, log: str) -> Trace | None:
     return next(iter([*of_the_gpu, *named, *died, *raised[::-1]]), None)
 
 
+def frames_in(log: str) -> Iterator[Frame]:
+    return (frame for trace in _traces(log) for frame in trace.frames)
+
+
 def first_error_of_a_script(log: str) -> str | None:
     """A launcher such as torchrun raises last, and its first child to fail is the cause."""
     whole = (trace for trace in _traces(log) if trace.frames[0].function == "<module>")

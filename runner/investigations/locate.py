@@ -99,6 +99,8 @@ class _Locator:
         is_late = self._on_gpu and may_surface_late(failure)
         result.location = location_in(seen, failure, "its traceback", not is_late)
         found = self.look(self.tracing()) if self.may_be_in_an_operator else None
+        if found and self._is_elsewhere(found):
+            return None
         if found and (found.frames or found.traced):
             result.location, result.failure = found, self._last.failure
             self._read_memory()
@@ -113,6 +115,14 @@ class _Locator:
         if result.location.lacks_forward_line and self.may_be_in_an_operator:
             self._find_forward_line(result.location)
         return None
+
+    def _is_elsewhere(self, found: Location) -> bool:
+        """A tracer makes torch take other paths. A Python error's own traceback is the true one."""
+        if self._failure.cause != "python_error" or found.is_backward or not found.frame:
+            return False
+        shown = set(map(_place, stack_traces.frames_in(self._plain.observation.log)))
+        is_known = self._result.location and self._result.location.frame
+        return bool(is_known) and _place(found.frame) not in shown
 
     def tracing(self, **options: object) -> Method:
         """Noting each call is slow, and only a process that dies without an exception needs it."""

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -71,7 +70,7 @@ def test_bad_index_in_a_thread_is_shrunk_to_a_script_that_fails_by_itself(projec
         [],
     )
     (built,) = project.json("build", *stack("auto"))["stacks"]
-    script, python = project.folder / "small.py", Path(built["location"], "bin/python")
+    script, python = project.folder / "small.py", built["location"]
     assert "torch.gather(x, 1, index)" in script.read_text()
     assert "index 5 is out of bounds" in error_by_itself(python, script)
     # A trial that was watched or replayed is no evidence for or against sharing the stack.

@@ -248,3 +248,13 @@ def test_bad_index_that_compiled_code_words_otherwise_is_the_same_failure():
     found.reproduce()
     watching.watch(watching.EAGER, found, attempt := watching.Attempt("eager"))
     assert attempt.ending == "failed"
+
+
+def test_python_error_stays_at_its_own_line_if_tracing_moves_it():
+    def behave(variant, chance):
+        frame = f'  File "a.py", line {5 if variant.method else 6}, in <module>'
+        log = f"Traceback (most recent call last):\n{frame}\nRuntimeError: integer out of range\n"
+        return raised("RuntimeError: integer out of range").model_copy(update={"log": log})
+
+    location = located(behave).location
+    assert (location.frame.line, location.method) == (6, "its traceback")

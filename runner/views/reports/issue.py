@@ -97,7 +97,7 @@ def _tried(located: Json, mitigated: Json | None, shrunk: Json | None) -> Text:
     if likely := [each["name"] for each in failing if not each["together_with"]][:_MOST_NAMES]:
         parts.append(f" It still fails with each of {', '.join(likely)}.")
     if len(failing) > len(likely):
-        parts.append(" The other switches that do not help are listed below.")
+        parts.append(" All the switches that do not help are listed below.")
     return parts
 
 
