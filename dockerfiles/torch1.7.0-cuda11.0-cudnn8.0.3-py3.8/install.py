@@ -433,7 +433,8 @@ def install_layer(layer: Json, prefix: Optional[Path], cache: Path, sources: Jso
     for package in layer.get("pip", ()):
         if package["name"] == "triton" and prefix and (prefix / "compiler").exists():
             set_up_toolchain(prefix, "triton", package["version"])
-    compile_bytecode(python)
+    if os.path.exists(python):  # a tool such as compute-sanitizer has none
+        compile_bytecode(python)
 
 
 def layer_command(layer: Path, prefix: Path, cache: Path) -> List[str]:
@@ -503,4 +504,4 @@ if __name__ == "__main__":
         print("error: %s" % problem, file=sys.stderr)
         sys.exit(FAILURE_STATUS)
 
-# cudamatrix replaces this file only while it has this checksum: d6238cdcf0d041d0
+# cudamatrix replaces this file only while it has this checksum: 944e490a3886f533
