@@ -1,6 +1,7 @@
 """Finding out what an open stack holds, before any trial is counted."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +9,24 @@ from runner.diagnosis.failures import explain
 from runner.diagnosis.measurement import mismatch
 from runner.engines.session import GUEST_PACKAGE, Session
 from runner.guest.probe import MARK
+from runner.model.environment import Environment
 from runner.model.errors import StackMismatch, StackUnavailable
 from runner.model.events import OnLine
+from runner.model.installation import Installation
 from runner.model.lock import Lock
 from runner.model.prediction import Contents, Kernels
 from runner.model.stack import Stack, StackFacts
 from runner.model.trial import Observation, TrialSpec
 from runner.model.versions import truncate
+from runner.stacks.builds.catalogue import framework_of
+from runner.stacks.environments.installed import environment_from
 
 _DEADLINE = 300  # a first import from a network disk is slow
+Changes = Mapping[str, str | None]
+
+
+class CannotImport(StackUnavailable):
+    pass
 
 
 @dataclass(frozen=True)
@@ -33,11 +43,12 @@ def measure(
     session: Session,
     stack: Stack,
     lock: Lock | None,
-    env: dict[str, str],
+    env: Changes,
     on_wait: OnLine = _unheard,
+    packages: Changes | None = None,
 ) -> Measured:
     """With the workload's own variables, since those can change which libraries load."""
-    seen, answer = _probe(session, ("gpu", stack.framework or "any"), env, on_wait)
+    seen, answer = _probe(session, ("gpu", stack.framework or "any"), env, on_wait, packages)
     if not seen.loaded:
         return Measured(StackFacts(id=stack.id, python=truncate(answer["python"], 2)), None)
     if problem := mismatch(stack, lock, seen.loaded[0]):
@@ -68,18 +79,34 @@ def _kernels(listed: dict[str, list[str]]) -> Kernels:
     return Kernels(tuple(listed["sass"]), tuple(listed["ptx"]))
 
 
-def installed_packages(session: Session) -> tuple[str, dict[str, str]]:
-    """The stack's Python version, and its packages with theirs."""
-    _, answer = _probe(session, ("packages",), {})
-    return answer["python"], answer["packages"]
+def read_environment(session: Session, stack: Stack) -> Environment:
+    return environment_from(session.environment(), stack)
+
+
+def unmeasured(environment: Environment, stack: Stack) -> Measured:
+    """For a stack whose framework cannot be imported: what its metadata says."""
+    name = next(filter(framework_of, environment.packages), "")
+    version = environment.versions.get(name, "").partition("+")[0] or None
+    python = truncate(environment.python or "", 2)
+    facts = StackFacts(id=stack.id, framework=framework_of(name), version=version, python=python)
+    return Measured(facts, None)
+
+
+def read_installation(session: Session, env: Changes, packages: Changes) -> Installation:
+    return Installation(**_probe(session, ("installation",), env, packages=packages)[1])
 
 
 def _probe(
-    session: Session, question: tuple[str, ...], env: dict[str, str], on_wait: OnLine = _unheard
+    session: Session,
+    question: tuple[str, ...],
+    env: Changes,
+    on_wait: OnLine = _unheard,
+    packages: Changes | None = None,
 ) -> tuple[Observation, dict[str, Any]]:
     argv = ("python", "-m", f"{GUEST_PACKAGE}.probe", *question)
-    seen = session.run(TrialSpec(argv=argv, deadline=_DEADLINE, env=env), _unheard, on_wait)
+    spec = TrialSpec(argv=argv, deadline=_DEADLINE, env=dict(env), packages=dict(packages or {}))
+    seen = session.run(spec, _unheard, on_wait)
     for line in seen.log.splitlines():
         if line.startswith(MARK):
             return seen, json.loads(line.removeprefix(MARK))
-    raise StackUnavailable(f"Its framework cannot be imported. {explain(seen).line}")
+    raise CannotImport(f"Its framework cannot be imported. {explain(seen).line}")

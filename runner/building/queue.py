@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from runner.building.installs import RESERVE, Installs
-from runner.building.measure import installed_packages
+from runner.building.measure import read_environment
 from runner.building.render import Rendered, Renderer
 from runner.building.retries import despite_faults
 from runner.building.threads import Prefetcher
@@ -171,7 +171,8 @@ class BuildQueue:
             if not stack.request.adds_packages:
                 return BuiltStack(stack, engine, installed, None)
             with engine.open(installed, None, Sandbox(root=True)) as session:
-                recipe = self._renderer.render_additions(stack, *installed_packages(session))
+                held = read_environment(session, stack)
+            recipe = self._renderer.render_additions(stack, str(held.python), held.versions)
             self._recipes[stack.id] = recipe
         found = engine.find(recipe)
         return BuiltStack(stack, engine, found, recipe.lock) if found else recipe

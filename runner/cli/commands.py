@@ -45,14 +45,17 @@ def _run(call: Call) -> int:
 
 
 def _bisect(call: Call) -> int:
-    from runner.cli import searching
+    from runner.cli import comparing, searching
     from runner.cli.pasteable import Pasteable
     from runner.commands.searches import run_bisect
     from runner.commands.stored_results import keep_search
     from runner.views.results.bisect import bisect_document
     from runner.views.results.bisect_json import bisect_json
 
+    if comparing.is_of_environments(call):
+        return comparing.bisect(call)
     arguments, selection = call.arguments, call.selection
+    arguments.as_of = arguments.dates and arguments.dates[0]
     goal, options = searching.goal_of(arguments), searching.options_of(arguments, selection)
     maker = searching.axis_maker(selection, call.context)
     axis, workloads = searching.axis_of(arguments, selection, maker), call.workloads()
@@ -66,6 +69,12 @@ def _bisect(call: Call) -> int:
     if result.untested and not result.new_trials + result.reused_trials:
         return HOST_LACKS
     return INCONCLUSIVE if result.verdict == "inconclusive" else OK
+
+
+def _snapshot(call: Call) -> int:
+    from runner.cli import comparing
+
+    return comparing.snapshot(call)
 
 
 def _explain(call: Call) -> int:
@@ -230,6 +239,7 @@ _COMMANDS = {
     "run": _run,
     "bisect": _bisect,
     **dict.fromkeys(["diagnose", "locate", "shrink", "mitigate"], _explain),
+    "snapshot": _snapshot,
     "check": _check,
     "import": _import,
     "list": _list,

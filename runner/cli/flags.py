@@ -36,14 +36,20 @@ def matrix(parser: ArgumentParser) -> None:
     parser.add_argument("--matrix", type=Path, metavar="FILE", help="default: ./matrix.yaml")
 
 
-def stacks(parser: ArgumentParser) -> None:
+def stacks(parser: ArgumentParser, *, has_dates: bool = False) -> None:
     matrix(parser)
     group = parser.add_argument_group("stacks, in place of the file's")
     for name, (metavar, text) in STACK_FLAGS.items():
         group.add_argument(f"--{name}", nargs="+", action="extend", metavar=metavar, help=text)
     group.add_argument("--source", choices=["wheel", "conda-forge"], help="default: wheel")
     group.add_argument("--nvcc", action="store_true", help="add nvcc and CUDA's headers")
-    group.add_argument("--as-of", metavar="DATE", help="resolve packages as they were that day")
+    text = "resolve packages as they were that day"
+    if has_dates:
+        text += "; with two, find the release that broke a fresh install"
+        group.add_argument("--as-of", dest="dates", nargs="+", metavar="DATE", help=text)
+        parser.set_defaults(as_of=None)
+    else:
+        group.add_argument("--as-of", metavar="DATE", help=text)
     parser.add_argument(
         "--project", metavar="FOLDER", help="your repository: its packages, and a copy to run in"
     )
@@ -205,12 +211,23 @@ def certainty(parser: ArgumentParser) -> None:
 
 
 def axis(parser: ArgumentParser) -> None:
+    stacks(parser, has_dates=True)
+    text = "a freeze, lock, snapshot, environment's folder, image or stack"
+    add = parser.add_argument_group("two environments, each " + text).add_argument
+    add("--good", metavar="A", help="the one in which it works")
+    add("--bad", metavar="B", help="the one in which it fails")
     parser.epilog = (
-        "Give --torch, --mxnet, --cuda, --cudnn or --python the two ends of a range, as in "
-        "--torch 1.1 1.6. One that has a single value is held there."
+        "Give --good and --bad, or give --torch, --mxnet, --cuda, --cudnn or --python the two "
+        "ends of a range, as in --torch 1.1 1.6. One that has a single value is held there."
     )
     parser.add_argument("--package", nargs=3, metavar=("NAME", "OLD", "NEW"), help="vary a package")
     parser.add_argument("--stack", metavar="ID", help="for --package: one of the file's stacks")
+
+
+def snapshot_file(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="such as good.json")
+    parser.add_argument("--stack", metavar="ID", help="default: the active environment")
+    overwrite(parser)
 
 
 def own_switches(parser: ArgumentParser) -> None:

@@ -69,11 +69,10 @@ _COMMANDS: Commands = {
         ],
     ),
     "bisect": (
-        "find where a failure starts or stops, even a random one, and what is to blame",
+        "find which release or other change brought a failure on, even a random one",
         [
-            flags.stacks,
-            flags.gpu,
             flags.axis,
+            flags.gpu,
             flags.workloads,
             flags.certainty,
             flags.fresh,
@@ -87,6 +86,10 @@ _COMMANDS: Commands = {
         [flags.replay_file, *_ONE_FAILURE],
     ),
     "mitigate": ("find a switch that stops the failure", [flags.own_switches, *_ONE_FAILURE]),
+    "snapshot": (
+        "save an environment's packages and variables, to bisect against later",
+        [flags.snapshot_file, flags.stacks, flags.gpu, flags.engine, flags.json_output],
+    ),
     "check": (
         "predict whether the stacks can run on a GPU, with no download",
         [

@@ -19,7 +19,10 @@ from runner.search.rates import CONFIDENCE
 from runner.stacks.axes import AXES, Axis, AxisMaker, VersionRange
 from runner.stacks.matrix import values
 
-_USAGE = "Give one of them two values, as in --torch 1.1 1.6, or --package NAME OLD NEW."
+_USAGE = (
+    "Give one of them two values, as in --torch 1.1 1.6, or --package NAME OLD NEW, "
+    "or --good and --bad."
+)
 
 
 def goal_of(arguments: Namespace, rarest: float | None = None) -> Goal:

@@ -35,7 +35,7 @@ from runner.store.results import RESULTS_FOLDER
 
 DEFAULT_MATRIX = Path("matrix.yaml")
 _STACK_ID = r"[a-z0-9][a-z0-9.-]{0,200}"
-_IN_PLACE = ("run", "diagnose", "locate", "shrink", "mitigate")
+_IN_PLACE = ("run", "diagnose", "locate", "shrink", "mitigate", "snapshot")
 _KINDS = ("torch", "mxnet", "image", "env")
 
 
@@ -60,6 +60,8 @@ class Selection:
         self.devices.check()
 
     def _images(self) -> list[str] | None:
+        if all(os.path.isdir(vars(self._arguments).get(end) or "") for end in ("good", "bad")):
+            return None
         if not self.has_files_stacks:
             kinds = [name for name in _KINDS if getattr(self._arguments, name)]
             return None if kinds == ["env"] else self._arguments.image or []
@@ -219,6 +221,8 @@ class Selection:
             return False
         if not self.has_files_stacks or getattr(arguments, "oldest", False):
             return False
+        if arguments.command == "snapshot":
+            return True
         # A file's stacks cannot be meant by a command that takes only one, if there are several.
         has_own = arguments.script or command_of(arguments)
         if self._file and self._file.content.stacks:
@@ -231,9 +235,10 @@ class Selection:
 
     @cached_property
     def _active_environment(self) -> str:
-        command = command_of(self._arguments) or ()
+        runs_nothing = self._arguments.command == "snapshot"
+        command = () if runs_nothing else command_of(self._arguments) or ()
         found = active_environment(command.split() if isinstance(command, str) else command)
-        if not (found.has_framework or command or self._arguments.script):
+        if not (found.has_framework or runs_nothing or command or self._arguments.script):
             raise BadInput(
                 f"There is no matrix.yaml here, and no torch in {found.folder}. Activate an "
                 "environment that has it, name a matrix with --matrix, or give --torch 1.6."

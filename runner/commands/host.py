@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from runner.building.packages import PACKAGES_FOLDER
 from runner.commands.build import MEASURED_FOLDER
 from runner.commands.wsl import how_to_get_the_gpu, wsl_version
 from runner.context import Context
@@ -135,7 +136,7 @@ class _Doctor:
 def clean(context: Context) -> list[str]:
     """Remove our images, containers and cache. Locks and results are the user's, and stay."""
     removed = []
-    for name in (SETUPS_FOLDER, MEASURED_FOLDER):
+    for name in (SETUPS_FOLDER, MEASURED_FOLDER, PACKAGES_FOLDER):
         if (folder := context.settings.cache / name).exists():
             shutil.rmtree(folder, ignore_errors=True)
             removed.append(f"folder {folder}")

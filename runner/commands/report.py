@@ -206,7 +206,8 @@ def _host_key(answer: StoredResult) -> tuple[object, ...]:
 def _subject(answer: StoredResult) -> str:
     """The same for a search and its repetition."""
     workloads = sorted((each.kind, each.settings) for each in answer.workloads)
-    return repr([answer.kind, _host_key(answer), stacks_of(answer), workloads])
+    ends = [stack["value"] for stack in answer.document.get("candidates", ())]
+    return repr([answer.kind, _host_key(answer), stacks_of(answer), ends, workloads])
 
 
 def _renamed(search: StoredResult, names: _Names) -> StoredResult:

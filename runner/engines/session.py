@@ -4,6 +4,8 @@ import base64
 import json
 import os
 import queue
+import tarfile
+import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -38,7 +40,7 @@ sys.path[:0] = [os.path.join(home, "code"), os.path.join(home, "agent-only")]
 from {GUEST_PACKAGE}.agent import main
 main(home)
 """
-ArchiveKind = Literal["workspace", "ptx_cache", "saved_inputs"]
+ArchiveKind = Literal["workspace", "ptx_cache", "saved_inputs", "overlays"]
 _BUILD_SCRIPTS = ("install.py", "toolchain.py")
 _CHUNK = 1 << 20
 _SILENCE_LIMIT = 240  # seconds; the agent speaks every second while a trial runs
@@ -117,11 +119,25 @@ class Session:
         """Link each target to its source. `binds` are for an engine that has no container."""
         self.keeps_read_only = self._ask({"op": "mount", "links": links, "binds": binds})
 
+    def environment(self) -> dict[str, Any]:
+        """Its Python, system, packages and variables. Nothing is imported to find out."""
+        return dict(self._ask({"op": "environment"}))
+
+    def _offer_package(self, folder: str) -> None:
+        """The agent uses the folder in place if it can see it, and else gets a copy once."""
+        request = {"op": "package", "folder": folder}
+        if not self._ask(request):
+            with tempfile.TemporaryFile() as archive:
+                with tarfile.open(fileobj=archive, mode="w") as files:
+                    files.add(folder, ".")
+                self.load(archive, "overlays")
+            self._ask(request)
+
     def trust(self, bundle: str) -> None:
         self._ask({"op": "trust", "bundle": bundle, "variables": CA_VARIABLES})
 
     def load(self, archive: IO[bytes], what: ArchiveKind = "workspace") -> None:
-        """A session takes one of each, before its first trial that needs it."""
+        """A session takes one workspace, before its first trial that needs it."""
         archive.flush()
         for offset in range(0, os.fstat(archive.fileno()).st_size, _CHUNK):
             chunk = os.pread(archive.fileno(), _CHUNK, offset)  # other threads read it too
@@ -136,6 +152,8 @@ class Session:
 
     def run(self, spec: TrialSpec, on_line: OnLine, on_wait: OnLine | None = None) -> Observation:
         """`on_wait` hears that another command holds the GPU. By default `on_line` does."""
+        for folder in filter(None, spec.packages.values()):
+            self._offer_package(folder)
         request = {"op": "run", "spec": spec.model_dump(mode="json")}
         with holding_gpu(self._gpu, on_wait or on_line):
             reply = self._ask(request | {"gpu": self._gpu and self._gpu.uuid}, on_line)

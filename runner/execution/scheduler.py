@@ -13,8 +13,10 @@ from runner.context import Context
 from runner.execution.trials import SEEDS, BudgetSpent, RunInfo, TrialNotCounted, VariantInfo
 from runner.execution.variant import Variant
 from runner.execution.worker import TrialSink, Worker
+from runner.model.environment import Environment
 from runner.model.errors import CudamatrixError, Scope, StackUnavailable
 from runner.model.events import Progress
+from runner.model.installation import Installation
 from runner.model.lock import Lock
 from runner.model.stack import Stack
 from runner.model.trial import COUNTED, TrialResult
@@ -100,6 +102,7 @@ class Scheduler:
                 info.engine, info.inherited = worker.built.engine.name, worker.inherited
                 self._progress(variant).begin(_activity(variant))
                 info.facts = worker.measure(variant).facts
+                info.packages = worker.environment(workload).versions
                 if not is_written_for(workload, framework := info.facts.framework):
                     raise StackUnavailable(f"{workload.name} is not written for {framework}.")
                 info.predicted = worker.predict_for(workload)
@@ -109,6 +112,19 @@ class Scheduler:
                     raise StackUnavailable(f"It stalls in its probe. {reason}")
                 info.key = worker.key(variant)
         return info
+
+    def environment(self, variant: Variant) -> Environment:
+        return self._working(variant).environment(variant.workload)
+
+    def installation(self, variant: Variant) -> Installation:
+        worker = self._working(variant)
+        Progress(self._context.emit, variant.stack.id).begin("Looking at its files")
+        return worker.installation(variant)
+
+    def _working(self, variant: Variant) -> Worker:
+        if worker := self._worker(variant):
+            return worker
+        raise self.problem(variant) or AssertionError
 
     def problem(self, variant: Variant) -> CudamatrixError | None:
         scopes: tuple[Scope, ...] = "stack", "variant", "workload"

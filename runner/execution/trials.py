@@ -6,8 +6,10 @@ from typing import Protocol
 
 from runner.diagnosis.stack_prediction import StackPrediction
 from runner.execution.variant import Variant
+from runner.model.environment import Environment
 from runner.model.errors import CudamatrixError, HostProblem
 from runner.model.gpu import Device, Gpu
+from runner.model.installation import Installation
 from runner.model.lock import Lock
 from runner.model.stack import Stack, StackFacts
 from runner.model.trial import TrialResult
@@ -40,6 +42,8 @@ class VariantInfo:
     """The user's variables that its trials get."""
     facts: StackFacts | None = None
     """As measured in the stack."""
+    packages: Mapping[str, str] = field(default_factory=dict)
+    """The stack's own, with their versions."""
     predicted: StackPrediction | None = None
     probe: TrialResult | None = None
     """The one short trial that comes first where a failure or a stall is predicted."""
@@ -82,6 +86,12 @@ class Trials(Protocol):
 
     def describe(self, variant: Variant) -> VariantInfo:
         """Builds, measures and probes the variant's stack, as far as that is possible."""
+
+    def environment(self, variant: Variant) -> Environment:
+        """Returns what the variant's stack itself holds, or raises the stack's problem."""
+
+    def installation(self, variant: Variant) -> Installation:
+        """Looks for faults among the files that the variant has, or raises its problem."""
 
     def problem(self, variant: Variant) -> CudamatrixError | None:
         """Returns why the variant can neither pass nor fail, if that is known already."""

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from pathlib import Path
 
 from runner.building.queue import BuiltStack
 from runner.engines.session import guest_files
@@ -27,8 +28,10 @@ class Variant:
 
     stack: Stack
     bundle: WorkloadBundle
-    env: Mapping[str, str] = field(default_factory=dict)
-    """Variables that are added to the workload's own."""
+    env: Mapping[str, str | None] = field(default_factory=dict)
+    """Variables that are added to the workload's own. None takes one away."""
+    packages: Mapping[str, Path | None] = field(default_factory=dict)
+    """Packages that take the place of the stack's own, each by its folder. None hides one."""
     builtin_args: tuple[str, ...] = ()
     """Arguments that are added to those of a built-in workload."""
     timeout: float | None = None
@@ -43,13 +46,15 @@ class Variant:
     """Is never forked."""
     on_cpu: bool = False
     """Runs on the CPU even where the scheduler has a GPU."""
+    is_users_environment: bool = False
+    """It stands for an environment of the user's, so it runs whatever it loads or fails to load."""
 
     @cached_property
     def workload(self) -> Workload:
         """The bundle's workload with this variant's changes."""
         own = self.bundle.workload
         changes: dict[str, object] = {
-            "env": {**own.env, **self.env},
+            "env": {k: v for k, v in {**own.env, **self.env}.items() if v is not None},
             "args": own.args + self.builtin_args,
             "timeout": self.timeout or own.timeout,
             "survive": self.survive or own.survive,
@@ -58,15 +63,30 @@ class Variant:
             changes["isolation"] = "process"
         return own.model_copy(update=changes)
 
+    @property
+    def swaps(self) -> list[object]:
+        """What it changes besides the workload's settings. A folder's name tells its content."""
+        unset = [name for name, value in sorted(self.env.items()) if value is None]
+        packages = [
+            [name, folder and folder.name] for name, folder in sorted(self.packages.items())
+        ]
+        return [*unset, *packages]
+
     @cached_property
     def id(self) -> str:
         """Tells the variants of one command apart. Unlike the key, it takes no build."""
         workload = [self.workload.name, self.bundle.digest, _settings(self.workload)]
-        return digest([self.stack.id, workload, self.on_cpu, self.launcher, self.in_new_process])
+        how = [self.on_cpu, self.launcher, self.in_new_process, self.is_users_environment]
+        return digest([self.stack.id, workload, how, self.swaps])
 
     def spec(self, framework: str | None, on_gpu: bool) -> TrialSpec:
         spec = self.bundle.spec(self.workload, framework, on_gpu)
-        return spec.model_copy(update={"argv": self.launcher + spec.argv})
+        changes = {"argv": self.launcher + spec.argv, "env": {**spec.env, **self.env}}
+        return spec.model_copy(update=changes | {"packages": self.package_folders})
+
+    @property
+    def package_folders(self) -> dict[str, str | None]:
+        return {name: str(folder) if folder else None for name, folder in self.packages.items()}
 
 
 def trial_key(variant: Variant, built: BuiltStack, gpu: Gpu | None, conditions: str) -> str:
@@ -81,7 +101,7 @@ def trial_key(variant: Variant, built: BuiltStack, gpu: Gpu | None, conditions: 
             "stack": built.installed.identity,
             "workload": variant.bundle.digest,
             "builtin": _builtin_code() if workload.builtin else None,
-            "settings": [*_settings(workload), *variant.launcher],
+            "settings": [*_settings(workload), *variant.launcher, *variant.swaps],
             "isolation": workload.isolation,
             "sandbox": [sandbox.network, sandbox.root, sandbox.capabilities, sandbox.shm_size],
             "mounts": [[str(m.source), m.target, m.writable] for m in sandbox.mounts],

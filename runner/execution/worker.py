@@ -10,7 +10,15 @@ from pathlib import Path
 from time import monotonic
 from typing import Protocol, TypeVar
 
-from runner.building.measure import Measured, measure, read_contents
+from runner.building.measure import (
+    CannotImport,
+    Measured,
+    measure,
+    read_contents,
+    read_environment,
+    read_installation,
+    unmeasured,
+)
 from runner.building.queue import BuiltStack
 from runner.building.retries import PAUSES, despite_faults, pause
 from runner.building.threads import Prefetcher
@@ -29,15 +37,19 @@ from runner.execution.setups import SetUps
 from runner.execution.validity import other_card, why_it_does_not_count
 from runner.execution.variant import Variant, trial_key
 from runner.model.base import digest
+from runner.model.environment import Environment
 from runner.model.errors import CudamatrixError, StackMismatch, StackUnavailable
 from runner.model.events import OnLine, Progress
 from runner.model.failure import Failure
 from runner.model.gpu import Device, Gpu
+from runner.model.installation import Installation
+from runner.model.lock import Lock
 from runner.model.secrets import Masker, masker_for
 from runner.model.stack import Loaded
 from runner.model.stored import TestedStack
 from runner.model.trial import Observation, TrialResult
 from runner.model.workload import Workload
+from runner.stacks.environments.frameworks import is_part_of_framework
 from runner.workloads.bundle import WorkloadBundle
 
 T = TypeVar("T")
@@ -80,7 +92,7 @@ class Worker:
         """By workload and reason: the seed with which that was last seen."""
         self._confirmed: set[tuple[str, str]] = set()
         self._inherited = built.engine.inherited(built.installed)
-        sink.add(built.tested)
+        self._environment: Environment | None = None
 
     @property
     def inherited(self) -> Mapping[str, str]:
@@ -106,20 +118,46 @@ class Worker:
     def set_up(self, bundle: WorkloadBundle) -> None:
         self._persist(partial(self._sessions.set_up, bundle))
 
+    def environment(self, workload: Workload) -> Environment:
+        """What the stack itself holds."""
+        if self._environment is None:
+            self._environment = self._ask(
+                workload, partial(read_environment, stack=self.built.stack)
+            )
+            packages = self._environment.versions
+            self._sink.add(self.built.tested.model_copy(update={"packages": packages}))
+        return self._environment
+
+    def installation(self, variant: Variant) -> Installation:
+        env = {**variant.workload.env, **variant.env}
+        question = partial(read_installation, env=env, packages=variant.package_folders)
+        return self._ask(variant.workload, question)
+
     def measure(self, variant: Variant) -> Measured:
-        """It takes an import, so a variant's variables count only if they choose libraries."""
-        workload, built = variant.bundle.workload, self.built
+        """It takes an import, so a variant's changes count only if they choose libraries."""
+        workload, stack = variant.bundle.workload, self.built.stack
+        own = self.environment(workload)
         env = workload.env | {
             k: v for k, v in variant.env.items() if k.startswith(("LD_", "PYTHON"))
         }
-        key = digest([env, workload.sandbox.root])
+        swapped = {k: v for k, v in variant.package_folders.items() if is_part_of_framework(k)}
+        key = digest([env, workload.sandbox.root, swapped, variant.is_users_environment])
         if key not in self._measured:
-            on_wait = self._progress.begin
-            question = partial(
-                measure, stack=built.stack, lock=built.lock, env=env, on_wait=on_wait
-            )
-            self._measured[key] = self._ask(workload, question)
+            question = partial(measure, stack=stack, lock=self._lock_for(variant), env=env)
+            packages = variant.package_folders if swapped else None
+            try:
+                self._measured[key] = self._ask(
+                    workload, partial(question, on_wait=self._progress.begin, packages=packages)
+                )
+            except CannotImport:
+                if workload.builtin or not variant.is_users_environment:
+                    raise
+                self._measured[key] = unmeasured(own, stack)
         return self._measured[key]
+
+    def _lock_for(self, variant: Variant) -> Lock | None:
+        """The one that what it loads must agree with."""
+        return None if variant.is_users_environment else self.built.lock
 
     def predict_for(self, workload: Workload) -> StackPrediction | None:
         """For this GPU. What the catalogue does not know is read from the stack's files."""
@@ -190,7 +228,7 @@ class Worker:
             outcome, failure = "error", fault.failure
         else:
             problem = why_it_does_not_count(seen, outcome, failure, variant)
-            problem = problem or self._unfair(measured, loaded, seen, failure)
+            problem = problem or self._unfair(variant, loaded, seen, failure)
         if failure and not fault and (predicted := self.predict_for(workload)):
             failure = with_inferred_cause(failure, seen, predicted.prediction)
         is_plain = workload.builtin and not (workload.env or workload.survive)
@@ -247,13 +285,19 @@ class Worker:
         return None if key in self._confirmed else found
 
     def _unfair(
-        self, measured: Measured, loaded: Loaded | None, seen: Observation, failure: Failure | None
+        self, variant: Variant, loaded: Loaded | None, seen: Observation, failure: Failure | None
     ) -> CudamatrixError | None:
-        stack, lock = self.built.stack, self.built.lock
+        stack, lock, measured = self.built.stack, self._lock_for(variant), self.measure(variant)
+        if seen.other_python:
+            return StackMismatch(
+                f"It starts {seen.other_python}, which has packages of its own. "
+                "Start it with plain `python`."
+            )
         if wrong := loaded and (mismatch(stack, lock, loaded) or differs(measured.facts, loaded)):
             return StackMismatch(wrong)
         has_gpu_error = failure is not None and failure.cause not in ("python_error", "timeout")
-        if self._gpu and measured.sees_gpu is False and not (seen.used_gpu or has_gpu_error):
+        is_its_fault = has_gpu_error or (failure and variant.is_users_environment)
+        if self._gpu and measured.sees_gpu is False and not (seen.used_gpu or is_its_fault):
             return StackMismatch(
                 f"Its {measured.facts.framework} cannot use this GPU, so it ran on the CPU. "
                 "The `smoke` workload shows why."

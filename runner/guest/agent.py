@@ -14,7 +14,8 @@ import traceback
 from pathlib import Path
 from typing import Any, Dict, Union
 
-from . import driver, processes, read_only
+from . import distributions, driver, processes, read_only
+from .overlays import Overlays
 from .trial import HostGone, TrialRunner
 from .workspace import OWNER_FILE, OWNER_VARIABLE, PtxCache, SavedInputs, Workspace, remove
 
@@ -28,6 +29,10 @@ def answer(request: Dict[str, Any], runner: TrialRunner, home: str) -> Any:
     operation, workspace = request["op"], runner.folder.workspace
     if operation == "gpus":
         return driver.ask("visible_gpus")
+    if operation == "environment":
+        return distributions.describe_environment()
+    if operation == "package":
+        return runner.folder.overlays.take(request["folder"])
     if operation == "mount":
         workspace.links, binds = request["links"], request["binds"]
         return not binds or read_only.protect([*binds, (home, home, True)])
@@ -39,7 +44,9 @@ def answer(request: Dict[str, Any], runner: TrialRunner, home: str) -> Any:
     return runner.run(request["spec"], request["gpu"], lambda line: send(line=line))
 
 
-def _carry(request: Dict[str, Any], cargo: Union[Workspace, PtxCache, SavedInputs]) -> Any:
+def _carry(
+    request: Dict[str, Any], cargo: Union[Workspace, PtxCache, SavedInputs, Overlays]
+) -> Any:
     if request["op"] == "pack":
         return cargo.pack()
     with cargo.archive.open("ab" if request["op"] == "put" else "rb") as file:

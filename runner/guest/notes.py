@@ -63,6 +63,8 @@ class Notes:
             "switches": switches,
             "python_raised": self._has_raised(),
             "python_began": bool(commands),
+            "other_python": next(iter(self.values("other_python")), None),
+            "imported": sorted(set(self.values("imported"))),
             "python_killed": any(
                 any(self.values("in_foreground", pid))
                 and pid not in left

@@ -7,20 +7,10 @@ import platform
 import sys
 from typing import Any, Dict, Optional
 
-from . import kernels
+from . import installation, kernels
 from .watcher import FRAMEWORKS
 
 MARK = "cudamatrix-probe "
-
-
-def installed_packages() -> Dict[str, str]:
-    try:
-        metadata: Any = importlib.import_module("importlib.metadata")
-        pairs = [(found.metadata["Name"], found.version) for found in metadata.distributions()]
-    except ImportError:
-        older: Any = importlib.import_module("pip._vendor.pkg_resources")
-        pairs = [(found.project_name, found.version) for found in older.working_set]
-    return {name: version for name, version in reversed(pairs) if name and version}
 
 
 def sees_gpu(name: str) -> Optional[bool]:
@@ -38,8 +28,8 @@ def sees_gpu(name: str) -> Optional[bool]:
 def main(question: str, wanted: str = "any") -> None:
     present = [wanted] if wanted in FRAMEWORKS else filter(importlib.util.find_spec, FRAMEWORKS)
     name = next(iter(present), None)
-    if question == "packages":
-        facts: Dict[str, Any] = {"packages": installed_packages()}
+    if question == "installation":
+        facts: Dict[str, Any] = installation.examine(name)
     elif question == "kernels":
         facts = kernels.describe(name and importlib.import_module(name))
     else:

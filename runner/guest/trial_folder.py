@@ -5,9 +5,10 @@ import os
 import shlex
 import sys
 from pathlib import Path
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
 from .forking import Launch
+from .overlays import OVERLAY_VARIABLE, Overlays
 from .placeholders import Placeholders
 from .workspace import PtxCache, SavedInputs, Workspace, empty, remove
 
@@ -34,7 +35,7 @@ class TrialFolder:
     def __init__(self, home: Path) -> None:
         self._home, self.path = home, home / "trial"
         self.workspace, self.ptx_cache = Workspace(home), PtxCache(home)
-        self.saved_inputs = SavedInputs(home)
+        self.saved_inputs, self.overlays = SavedInputs(home), Overlays(home)
         self.notes, self.output = self.path / "notes", self.path / "output"
         self._before_any_trial = set(_in_containers_scratch())
         (home / "code/sitecustomize.py").write_text(_SITECUSTOMIZE % __package__)
@@ -46,6 +47,11 @@ class TrialFolder:
             if spec["is_setup"]:
                 self.workspace.add_environment()
             work, python = self.workspace.project, str(self.workspace.python or python)
+        set_up = (
+            self.workspace.site_packages if spec["workspace"] and not spec["is_setup"] else None
+        )
+        if spec["packages"]:
+            python, set_up = str(self.overlays.python_with(spec["packages"], set_up)), None
         self.ptx_cache.restore()
         _write_files(work, spec["files"])
         (self.path / "tmp").mkdir(parents=True)
@@ -58,25 +64,26 @@ class TrialFolder:
             shim.chmod(0o755)
         program, *arguments = spec["argv"]
         is_python = program in ("python", "python3")
-        environment = self._environment(spec, work, python)
+        environment = self._environment(spec, work, python, set_up)
         if not is_python:
             environment["CUDAMATRIX_IN_SHELL"] = "1"
         elif spec["fork_from"] and all(map(os.path.isabs, environment["PYTHONPATH"].split(":"))):
             environment["CUDAMATRIX_MAY_FORK"] = spec["fork_from"]
-        has_own_hash_seed = "PYTHONHASHSEED" in {**os.environ, **spec["env"]}
+        has_own_hash_seed = {**os.environ, **spec["env"]}.get("PYTHONHASHSEED") is not None
         command = [python if is_python else program, *arguments]
         return Launch(command, work, environment, has_own_hash_seed)
 
     def add_placeholders(self, spec: Json, launch: Launch) -> Placeholders:
         return Placeholders(launch.work, spec["not_sent"], self.path / "written")
 
-    def _environment(self, spec: Json, work: Path, python: str) -> Dict[str, str]:
-        environment = {
+    def _environment(
+        self, spec: Json, work: Path, python: str, set_up: Optional[Path]
+    ) -> Dict[str, str]:
+        merged = {
             "HOME": str(self.path),
             "CUDA_CACHE_PATH": str(self.ptx_cache.folder),
             "CUDA_CACHE_MAXSIZE": str(_PTX_CACHE_BYTES),
             "LANG": "C.UTF-8",
-            "PYTHONHASHSEED": str(spec["seed"]),
             **os.environ,
             **({"HOME": str(self.workspace.home)} if spec["workspace"] else {}),
             "PWD": str(work),
@@ -86,14 +93,16 @@ class TrialFolder:
             "CUDAMATRIX_SEED": str(spec["seed"]),
             "CUDAMATRIX_UNSEEDED": "1",
             "CUDAMATRIX_REPORT": str(self.notes),
+            OVERLAY_VARIABLE: str(Path(python).parents[1]) if spec["packages"] else None,
             **spec["env"],
         }
+        environment = {name: value for name, value in merged.items() if value is not None}
+        environment.setdefault("PYTHONHASHSEED", str(spec["seed"]))
         pythons = [os.path.dirname(each) for each in (python, sys.executable)]
-        # For programs such as torchrun, which start the stack's Python and not the set-up's.
-        added = self.workspace.site_packages if spec["workspace"] and not spec["is_setup"] else None
         for name, first in (
             ("PATH", [str(self.path / "bin"), *pythons]),
-            ("PYTHONPATH", [str(self._home / "code"), str(added or "")]),
+            # For programs such as torchrun, which start the stack's Python and not the set-up's.
+            ("PYTHONPATH", [str(self._home / "code"), str(set_up or "")]),
         ):
             environment[name] = os.pathsep.join(filter(None, [*first, environment.get(name)]))
         return environment

@@ -13,6 +13,7 @@ from .endings import note
 
 FRAMEWORKS = ("torch", "mxnet")
 TRACE_VARIABLE = "CUDAMATRIX_TRACE"
+IMPORTS_VARIABLE = "CUDAMATRIX_NOTE_IMPORTS"
 _GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
@@ -29,6 +30,7 @@ class Watcher:
         self.written: List[Tuple[str, Optional[str]]] = []
         self.seed: Optional[int] = None
         self._described: Dict[str, Dict[str, Any]] = {}
+        self._notes_imports = IMPORTS_VARIABLE in os.environ
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
@@ -53,6 +55,14 @@ class Watcher:
         self.seed = int(os.environ["CUDAMATRIX_SEED"]) if is_command else None
         self.seed_all()
         self._note_gpus()
+        if is_command and os.environ.get("CUDAMATRIX_OVERLAY", sys.prefix) != sys.prefix:
+            note(other_python=sys.executable)
+        for name in list(sys.modules):
+            self._note_import(name)
+
+    def _note_import(self, name: str) -> None:
+        if self._notes_imports and "." not in name:
+            note(imported=name)
 
     def seed_all(self) -> None:
         for name in seeds.MODULES:
@@ -86,6 +96,7 @@ class Watcher:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if self.framework:
             self.requested.append(name)
+        self._note_import(name)
         if name not in seeds.MODULES:
             return None
         finders = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))

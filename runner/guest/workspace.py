@@ -43,7 +43,7 @@ class Workspace:
         empty(self._root, keeping=self.project)
         self.project.mkdir(parents=True, exist_ok=True)
         self.home.mkdir()
-        _unpack(self.archive, self._root)
+        unpack(self.archive, self._root)
         self._relocate()
         for link, source in self._linked():
             remove(link)
@@ -96,7 +96,7 @@ class PtxCache:
     def restore(self) -> None:
         self.folder.mkdir(exist_ok=True)
         if self.archive.exists():
-            _unpack(self.archive, self.folder)
+            unpack(self.archive, self.folder)
             self.archive.unlink()
 
     def pack(self) -> None:
@@ -118,7 +118,7 @@ def _pack(folder: Path, path: Path) -> None:
         archive.add(str(folder), ".")
 
 
-def _unpack(path: Path, folder: Path) -> None:
+def unpack(path: Path, folder: Path) -> None:
     with tarfile.open(str(path)) as archive:
         vars(archive)["extraction_filter"] = lambda member, path: member  # it is our own
         vars(archive)["chown"] = lambda *arguments, **more: None

@@ -71,7 +71,9 @@ class Reproducer:
         emit: Emit,
     ) -> None:
         self.trials, self.emit = trials, emit
-        self._left = [Variant(stack, bundle) for bundle in bundles]
+        self._left = [
+            Variant(stack, each, is_users_environment=not stack.build) for each in bundles
+        ]
         self._sampler = Sampler(trials)
         self.found = Reproduction(trials.run, goal, self._left[0], stack.facts)
 

@@ -11,7 +11,7 @@ from runner.model.lock import Lock
 from runner.model.stack import StackFacts
 
 Status = Literal["pass", "flaky", "fail", "unavailable", "skipped", "error"]
-SearchKind = Literal["bisect", "mitigate", "locate", "shrink"]
+SearchKind = Literal["bisect", "culprits", "mitigate", "locate", "shrink"]
 ANY_SEED = 2**32
 """Stands for a trial's seed in a stored replay command."""
 
@@ -81,3 +81,5 @@ class TestedStack(Record):
     engine: str
     lock: Lock | None
     dockerfile: str | None
+    packages: dict[str, str] = Field(default_factory=dict)
+    """Their versions by name, as they were found in it."""

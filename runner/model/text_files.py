@@ -14,13 +14,15 @@ def shown(path: Path) -> str:
     return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, megabytes: int = 1) -> str:
     """Of a file in a Windows code page, the ASCII is kept, and each other letter becomes U+FFFD."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(megabytes * MAX_BYTES + 1)
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
-    if len(data) > MAX_BYTES:
-        raise BadInput(f"{path} is over 1 MB, which is too large. Shorten it, or check its name.")
+    if len(data) > megabytes * MAX_BYTES:
+        raise BadInput(
+            f"{path} is over {megabytes} MB, which is too large. Shorten it, or check its name."
+        )
     return data.decode(json.detect_encoding(data), "replace")  # YAML has JSON's rule

@@ -25,7 +25,10 @@ class TrialSpec(Record):
     """`python` means the stack's own."""
     seed: int = 0
     deadline: float
-    env: dict[str, str] = Field(default_factory=dict)
+    env: dict[str, str | None] = Field(default_factory=dict)
+    """None takes a variable away."""
+    packages: dict[str, str | None] = Field(default_factory=dict)
+    """By name, the folder on the host of each package that is swapped in. None hides one."""
     files: dict[str, bytes] = Field(default_factory=dict)
     """Written into the trial's working folder."""
     workspace: str | None = None
@@ -66,6 +69,10 @@ class Observation(Record):
     python_raised: bool = False
     """A Python of the command died of an exception; an early `python -c` only of a CUDA error."""
     python_began: bool | None = None
+    other_python: str | None = None
+    """A Python that the command started, and that does not have the trial's swapped packages."""
+    imported: tuple[str, ...] = ()
+    """The top-level modules that it asked for. Only of a trial that was told to note them."""
     python_killed: bool = False
     """A signal ended a Python that a shell had started in the foreground."""
     not_run: str | None = None
@@ -130,7 +137,7 @@ class TrialResult(Record):
     workaround: str | None = None
     """The names of its workarounds, joined by +."""
     method: str | None = None
-    """How `locate` watched it, or `replay` for a script that `shrink` wrote."""
+    """How it was watched or changed, as by `locate`, `shrink` or a search over packages."""
     disturbance: str | None = None
     """What the machine did that keeps it from counting."""
 

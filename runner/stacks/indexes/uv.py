@@ -1,11 +1,11 @@
-"""Resolving requirements with uv, for another Python than this one."""
+"""Resolving and installing requirements with uv, for another Python than this one."""
 
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -62,29 +62,65 @@ def resolve(
     overrides: Sequence[str] = (),
     interpreter: str = sys.executable,
 ) -> list[Pin]:
-    from uv import find_uv_bin
-
     requirements = list(requirements)
-    with tempfile.TemporaryDirectory() as scratch, sources.client_environment() as environment:
-        command = [find_uv_bin(), "pip", "compile", "-", "--quiet", "--format=pylock.toml"]
-        command += [f"--python={interpreter}", f"--python-version={python}"]
-        command += [f"--cache-dir={sources.cache / 'uv'}", *index_options(sources.settings)]
+    with tempfile.TemporaryDirectory() as scratch:
+        command = ["compile", "-", "--format=pylock.toml", f"--python={interpreter}"]
+        command += [f"--python-version={python}", f"--cache-dir={sources.cache / 'uv'}"]
         for kind, lines in (("constraints", constraints), ("overrides", overrides)):
             if lines:
                 Path(scratch, kind).write_text("\n".join(lines))
                 command.append(f"--{kind}={Path(scratch, kind)}")
-        shutil.copy(lenient_setup.__file__, Path(scratch, "sitecustomize.py"))
+        printed = _run(sources, [*command, *options], requirements, scratch)
+    pins = map(_pin, tomli.loads(printed).get("packages", []))
+    return [_without_secrets(pin, requirements, sources) for pin in pins]
+
+
+def install(
+    sources: Sources,
+    requirement: str,
+    target: Path,
+    python: str,
+    *,
+    builder: str | None = None,
+    index: str | None = None,
+) -> None:
+    """Installs one package alone. Only with `builder`, which is that Python, may it be built."""
+    command = ["install", "-r", "-", "--no-deps", f"--target={target}"]
+    for_another = [f"--python-version={python}", LINUX, "--only-binary=:all:"]
+    command += [f"--python={builder or sys.executable}", *([] if builder else for_another)]
+    # The cache would keep an address with its variables filled in, and so would uv's own note.
+    command += ["--no-cache" if "${" in requirement else f"--cache-dir={sources.cache / 'uv'}"]
+    with tempfile.TemporaryDirectory() as scratch:
+        _run(sources, command, [requirement], scratch, {"UV_INDEX": index} if index else {})
+    for note in target.glob("*.dist-info/direct_url.json"):
+        note.unlink()
+
+
+def not_after(day: date) -> str:
+    return f"--exclude-newer={day}T23:59:59Z"  # a bare date would follow this machine's time zone
+
+
+def _run(
+    sources: Sources,
+    command: Sequence[str],
+    requirements: Sequence[str],
+    scratch: str,
+    variables: Mapping[str, str] | None = None,
+) -> str:
+    from uv import find_uv_bin
+
+    shutil.copy(lenient_setup.__file__, Path(scratch, "sitecustomize.py"))
+    with sources.client_environment() as environment:
         done = subprocess.run(
-            [*command, *options],
+            [find_uv_bin(), "pip", *command, "--quiet", *index_options(sources.settings)],
             input="\n".join(map(sources.addresses.fill, requirements)),
-            env=environment | {"PYTHONPATH": scratch},
+            env={**environment, "PYTHONPATH": scratch, **(variables or {})},
             capture_output=True,
             encoding="utf-8",
             errors="replace",
         )
     if done.returncode == 0:
-        pins = map(_pin, tomli.loads(done.stdout).get("packages", []))
-        return [_without_secrets(pin, requirements, sources) for pin in pins]
+        return done.stdout
     message = sources.redact(" ".join(done.stderr.split()).removeprefix("error: "))
     raise_if_local(message, sources.cache.parent, scratch)
     if len(message) > 1200:  # a traceback, or a long chain of reasons: either ends with the point

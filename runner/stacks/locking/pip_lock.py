@@ -24,7 +24,7 @@ _HARD_TO_BUILD = """
     opencv-python-headless pillow pyarrow scikit-image scikit-learn scipy sentencepiece spacy
     tokenizers torch torchaudio torchvision triton
 """
-_NEVER_BUILT = tuple(f"--only-binary={name}" for name in _HARD_TO_BUILD.split())
+NEVER_BUILT = tuple(f"--only-binary={name}" for name in _HARD_TO_BUILD.split())
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,9 @@ def _first_that_fits(
     resolve: Callable[..., list[uv.Pin]], problem: PipProblem
 ) -> tuple[list[str], list[uv.Pin]]:
     """As early as can be, and with as little to build. A pinned version is taken from any time."""
-    usual = _NEVER_BUILT if problem.may_build else _ONLY_WHEELS
+    usual = NEVER_BUILT if problem.may_build else _ONLY_WHEELS
     pinned = [_cutoff_for(name, _FAR_FUTURE) for name in sorted(_pinned(problem))]
-    dated = ([*usual, *pinned, f"--exclude-newer={_end_of(day)}"] for day in _cutoffs(problem))
+    dated = ([*usual, *pinned, uv.not_after(day)] for day in _cutoffs(problem))
     for options in (*dated, *map(list, dict.fromkeys([usual, _ONLY_WHEELS]))):
         with suppress(uv.Unsatisfiable):
             return options, resolve(*options)
@@ -126,15 +126,11 @@ def _cutoffs(problem: PipProblem) -> list[date]:
 
 
 def _cutoff_for(name: str, day: date) -> str:
-    return f"--exclude-newer-package={name}={_end_of(day)}"
+    return uv.not_after(day).replace("=", f"-package={name}=")
 
 
 def _is_after(pin: uv.Pin, day: date) -> bool:
     return pin.uploaded is None or pin.uploaded > day
-
-
-def _end_of(day: date) -> str:
-    return f"{day}T23:59:59Z"  # a bare date would follow this machine's time zone
 
 
 @contextmanager

@@ -57,15 +57,18 @@ def add(requirements: ProjectRequirements, spec: str, origin: str) -> None:
             f"{origin}: {spec[:200]!r} is not a conda package. Write it like numpy=1.16."
         )
     name, version, build = found[1].lower(), (found[2] or "").replace(" ", ""), found[3]
+    if pip_name := name if name == "python" else on_pip(name, build):
+        requirements.add(pip_name + _specifier(version, name in ("python", *_BY_SERIES)), origin)
+    else:
+        requirements.leave_out(name, "no Python package; `system` adds Debian's")
+
+
+def on_pip(name: str, build: str | None) -> str | None:
+    """The package's name on a pip index, or None if it is no Python package."""
     # The build of every Python package says so.
     is_native = build is not None and "py" not in build and "*" not in build
     is_native &= not _METAPACKAGE.fullmatch(name)
-    if name != "python" and name not in _RENAMED and (is_native or _NOT_PYTHON.fullmatch(name)):
-        requirements.leave_out(name, "no Python package; `system` adds Debian's")
-    else:
-        requirements.add(
-            _RENAMED.get(name, name) + _specifier(version, name in ("python", *_BY_SERIES)), origin
-        )
+    return _RENAMED.get(name) or (None if is_native or _NOT_PYTHON.fullmatch(name) else name)
 
 
 def _specifier(version: str, is_by_series: bool) -> str:

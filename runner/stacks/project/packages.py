@@ -30,7 +30,7 @@ _COMES_WITH_TORCH = re.compile(
 )
 _TIED_TEXT = re.compile(r"(?i)torchtext==0\.([89]|1\d)")  # each of these takes one torch only
 _UNPINNED = {*DOMAIN_LIBRARIES, "torchtext"}
-_MOST_PACKAGES = 2000
+MOST_PACKAGES = 2000
 _TORCHS_INDEX = "download.pytorch.org"
 
 
@@ -72,7 +72,7 @@ class ProjectRequirements:
             self.add("scikit-learn", origin, is_constraint=is_constraint)
         elif name == "python":
             self.python = str(requirement.specifier) or self.python
-        elif _NOT_INSTALLABLE.fullmatch(name):
+        elif not is_installable(name):
             self.leave_out(name, "part of another system")
         elif requirement.url:
             self.add_link(requirement.url, origin, requirement, written)
@@ -157,9 +157,13 @@ class ProjectRequirements:
         )
 
 
+def is_installable(name: str) -> bool:
+    return not _NOT_INSTALLABLE.fullmatch(name)
+
+
 def _append(requirements: list[ProjectRequirement], line: ProjectRequirement) -> None:
-    if len(requirements) >= _MOST_PACKAGES:
-        raise BadInput(f"{line.origin}: this is past {_MOST_PACKAGES:,} packages. List fewer.")
+    if len(requirements) >= MOST_PACKAGES:
+        raise BadInput(f"{line.origin}: this is past {MOST_PACKAGES:,} packages. List fewer.")
     requirements.append(line)
 
 

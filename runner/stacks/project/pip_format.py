@@ -41,7 +41,7 @@ class PipReader:
     def read(self, path: Path, *, is_constraint: bool = False) -> None:
         if (path.resolve(), is_constraint) not in self._seen:
             self._seen.add((path.resolve(), is_constraint))
-            for number, line in _logical_lines(read_text(path)):
+            for number, line in logical_lines(read_text(path)):
                 self.read_line(line, f"{shown(path)}:{number}", path.parent, is_constraint)
 
     def read_line(self, line: str, origin: str, folder: Path, is_constraint: bool = False) -> None:
@@ -146,7 +146,7 @@ class PipReader:
             python_project.read(found, self._requirements, re.findall(r"[\w.-]+", extras))
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     first, pending = 0, ""
     for number, line in enumerate([*text.splitlines(), ""], 1):
         first = first if pending else number

@@ -16,6 +16,7 @@ from runner.views.reports.hosts import device, place_of
 from runner.views.reports.issue import folded_script, is_cut, reproduction_listings
 from runner.views.reports.matrix import matrix_section
 from runner.views.results.bisect import bisect_document
+from runner.views.results.culprits import culprits_document
 from runner.views.results.location import locate_document
 from runner.views.results.mitigation import mitigation_document
 from runner.views.results.replay import shrink_document
@@ -26,6 +27,7 @@ from runner.views.wording import describe, listed
 # By kind of stored search: its section's title, and the function that the terminal uses too.
 _SEARCHES = {
     "bisect": ("Bisect of ", bisect_document),
+    "culprits": ("Two environments for ", culprits_document),
     "locate": ("Location in ", locate_document),
     "mitigate": ("Workarounds for ", mitigation_document),
     "shrink": ("Small script for ", shrink_document),

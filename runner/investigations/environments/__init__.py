@@ -1,0 +1,1 @@
+"""Finding which of the differences between two environments brings a failure on."""

@@ -1,0 +1,176 @@
+"""Running one workload in many environments, and judging each against one failure."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
+
+from runner.diagnosis.faults import is_missing_api, may_surface_late, name_faults
+from runner.execution.variant import Variant
+from runner.investigations.environments.bases import Bases
+from runner.investigations.sampler import Sampler
+from runner.model.environment import Environment
+from runner.model.errors import CudamatrixError
+from runner.model.events import BoardRow, Emit, Event
+from runner.model.failure import Failure
+from runner.model.trial import TrialResult
+from runner.search.belief import Tally
+from runner.search.change import Goal
+from runner.search.evidence import Evidence, Outcome
+from runner.workloads.bundle import WorkloadBundle
+
+T = TypeVar("T", bound=Hashable)
+_ROWS = 6
+
+
+@dataclass
+class Tried:
+    """One environment that the search has asked about."""
+
+    environment: Environment
+    label: str
+    variant: Variant | None = None
+    problem: CudamatrixError | None = None
+    seeds: set[int] = field(default_factory=set)
+    failed: TrialResult | None = None
+    """Its first trial that had the failure, or else the first that had another."""
+
+    @property
+    def reason(self) -> str | None:
+        failure = self.failed.failure if self.failed else None
+        return str(self.problem) if self.problem else failure.line if failure else None
+
+
+class EnvironmentJudge:
+    """The failure in question is the first that it sees, so the bad environment comes first."""
+
+    def __init__(self, bases: Bases, bundle: WorkloadBundle, goal: Goal, emit: Emit) -> None:
+        self.bases, self.bundle, self.emit = bases, bundle, emit
+        self.sampler = Sampler(bases.trials)
+        self.failure: Failure | None = None
+        self.tried: dict[str, Tried] = {}
+        self.reused_ids: list[str] = []
+        self.name: Callable[[Environment], str] = lambda environment: str(environment.stack)
+        self._evidence = Evidence(self._draw, goal, self._stored)
+
+    def _key(self, environment: Environment) -> str:
+        if (key := environment.id) not in self.tried:
+            tried = Tried(environment, self.name(environment))
+            try:
+                tried.variant = self.bases.variant(environment, self.bundle)
+            except CudamatrixError as problem:
+                tried.problem = _unless_fatal(problem)
+            self.tried[key] = tried
+        return key
+
+    def of(self, environment: Environment) -> Tried:
+        return self.tried[self._key(environment)]
+
+    def judge(self, key: Environment) -> Outcome:
+        return self._evidence.judge(self._key(key))
+
+    def try_once(self, environment: Environment) -> Outcome | None:
+        """None while it takes more trials to tell."""
+        return self._evidence.advance(self._key(environment))
+
+    def learn_rate(self, environment: Environment) -> None:
+        self._evidence.learn_rate(self._key(environment))
+
+    def confirm(self, failing: Environment, passing: Environment) -> bool:
+        return self._evidence.confirm(self._key(failing), self._key(passing))
+
+    def risk(self, failing: Environment, passing: Environment) -> float:
+        return self._evidence.risk(failing.id, passing.id)
+
+    def tally(self, environment: Environment) -> Tally:
+        return self._evidence.tally(environment.id)
+
+    def _stored(self, key: str) -> Iterator[Outcome]:
+        tried = self.tried[key]
+        for trial in self.bases.trials.stored(tried.variant) if tried.variant else ():
+            assert tried.variant
+            self.sampler.note(tried.variant.stack, trial)
+            self.reused_ids.append(trial.id)
+            yield self._outcome(tried, trial)
+
+    def _draw(self, key: str) -> Outcome:
+        tried = self.tried[key]
+        if tried.variant and not tried.problem:
+            self._show(key)
+            try:
+                return self._outcome(tried, self.sampler.draw(tried.variant, tried.seeds))
+            except CudamatrixError as problem:
+                tried.problem = _unless_fatal(problem)
+        return "other"
+
+    def _outcome(self, tried: Tried, trial: TrialResult) -> Outcome:
+        tried.seeds.add(trial.seed)
+        if trial.failure is None:
+            return "pass"
+        if self.failure is None and trial.outcome == "fail":
+            self.failure = trial.failure
+            goal = replace(self._evidence.goal, expects_certain=is_missing_api(trial.failure))
+            self._evidence.goal = goal
+        is_it = trial.outcome == "fail" and self._is_the_failure(trial.failure)
+        if tried.failed is None or (is_it and not self._has_the_failure(tried.failed)):
+            tried.failed = trial
+        return "fail" if is_it else "other"
+
+    def _has_the_failure(self, trial: TrialResult) -> bool:
+        return trial.outcome == "fail" and bool(
+            trial.failure and self._is_the_failure(trial.failure)
+        )
+
+    def _is_the_failure(self, failure: Failure) -> bool:
+        usual = self.failure
+        assert usual
+        if self.bundle.workload.match or (may_surface_late(failure) and may_surface_late(usual)):
+            return True
+        if is_missing_api(usual):  # two of these differ only in the name that is missing
+            return failure.signature == usual.signature
+        one, other = name_faults([[failure], [usual]])
+        return one == other
+
+    def _show(self, current: str) -> None:
+        keys = [*[key for key in self._evidence.outcomes if key != current][1 - _ROWS :], current]
+        rows = []
+        for key in keys:
+            tally = self._evidence.tally(key)
+            is_other = not tally.trials and key != current
+            rows.append(
+                BoardRow(self.tried[key].label, tally.failures, tally.trials, None, is_other)
+            )
+        title = f"Environment {len(self.tried)}"
+        self.emit(Event("board", title, rows=tuple(rows)))
+
+
+def _unless_fatal(problem: CudamatrixError) -> CudamatrixError:
+    if problem.scope == "command":
+        raise problem
+    return problem
+
+
+class Along(Generic[T]):
+    """Judges candidates that each stand for an environment, which is made only when needed."""
+
+    def __init__(self, judge: EnvironmentJudge, make: Callable[[T], Environment]) -> None:
+        self._judge, self._make = judge, make
+        self._made: dict[T, Environment] = {}
+        self.problems: dict[T, CudamatrixError] = {}
+
+    def __getitem__(self, key: T) -> Environment:
+        if key not in self._made:
+            self._made[key] = self._judge.bases.placed(self._make(key))
+        return self._made[key]
+
+    def judge(self, key: T) -> Outcome:
+        if key not in self.problems:
+            try:
+                environment = self[key]
+            except CudamatrixError as problem:
+                self.problems[key] = problem
+            else:
+                return self._judge.judge(environment)
+        return "other"
+
+    def confirm(self, failing: T, passing: T) -> bool:
+        return self._judge.confirm(self[failing], self[passing])

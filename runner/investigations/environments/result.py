@@ -1,0 +1,56 @@
+"""What a comparison of two environments has found."""
+
+from dataclasses import dataclass, field
+from datetime import date
+
+from runner.diagnosis.installation import InstallationFault
+from runner.execution.trials import RunInfo
+from runner.investigations.environments.differences import Difference, NotVaried
+from runner.investigations.environments.judging import EnvironmentJudge
+from runner.investigations.environments.releases import Boundary
+from runner.model.environment import Environment
+from runner.search.change import Goal, Verdict
+
+
+@dataclass
+class Culprit:
+    difference: Difference
+    failing: Environment
+    passing: Environment
+    """The two differ in this culprit alone, or in all of those that are `inseparable`."""
+    cause: int = 0
+    """Culprits with one number fail only together. Another number is a second cause."""
+    inseparable: bool = False
+    boundary: Boundary | None = None
+    released: date | None = None
+    """The day of its first bad release."""
+
+
+@dataclass
+class Comparison:
+    """The ends are None until they are installed. `good` stays so if none was found."""
+
+    run: RunInfo
+    goal: Goal
+    labels: tuple[str, str]
+    judge: EnvironmentJudge
+    good: Environment | None = None
+    bad: Environment | None = None
+    verdict: Verdict = "inconclusive"
+    reason: str | None = None
+    """Why it is inconclusive."""
+    differences: list[Difference] = field(default_factory=list)
+    not_varied: list[NotVaried] = field(default_factory=list)
+    culprits: list[Culprit] = field(default_factory=list)
+    companions: list[Difference] = field(default_factory=list)
+    """What the good environment also needs, to take the culprits without failing otherwise."""
+    suspicions: list[InstallationFault] = field(default_factory=list)
+    proved: list[InstallationFault] = field(default_factory=list)
+    """The faults of the installation whose remedy has passed."""
+    fixed: Environment | None = None
+    """The bad environment with the least change that has passed."""
+    broke_on: date | None = None
+    notes: list[str] = field(default_factory=list)
+    """What had to be assumed of the ends."""
+    stopped: str | None = None
+    interrupted: bool = False

@@ -1,0 +1,33 @@
+"""Looking up releases one by one, whatever they depend on."""
+
+import re
+from collections.abc import Mapping
+from datetime import date
+
+from runner.stacks.indexes import uv
+from runner.stacks.indexes.sources import Sources
+
+
+def look_up(
+    sources: Sources,
+    wanted: Mapping[str, str],
+    python: str,
+    day: date | None = None,
+    most_missing: float = float("inf"),
+) -> dict[str, uv.Pin]:
+    """For each name, the newest release on that day that fits its specifier and that Python.
+
+    A name that has none is left out. With more of those than `most_missing`, all are.
+    """
+    left = dict(wanted)
+    options = [uv.LINUX, "--no-deps", *([uv.not_after(day)] if day else [])]
+    while left and len(wanted) - len(left) <= most_missing:
+        try:
+            lines = [name + specifier for name, specifier in left.items()]
+            return {pin.name: pin for pin in uv.resolve(sources, lines, *options, python=python)}
+        except uv.Unsatisfiable as error:
+            asked = re.findall(r"you require ([a-z0-9-]+)|`([a-z0-9-]+)[=`]", str(error))
+            if not (name := next((n for pair in asked for n in pair if n in left), None)):
+                raise
+            del left[name]
+    return {}

@@ -1,0 +1,190 @@
+"""What a search between two environments found. It is read from the JSON, as a stored one is."""
+
+from collections.abc import Iterator
+
+from runner.model.gpu import Gpu
+from runner.model.units import abridged, count
+from runner.views.board import percent_below
+from runner.views.document import (
+    GAP,
+    Block,
+    Code,
+    Command,
+    Conclusion,
+    Document,
+    ErrorLine,
+    Listing,
+    Paragraph,
+    Private,
+    Section,
+    Style,
+    Text,
+    Tone,
+)
+from runner.views.json_output import Json, bound_in
+from runner.views.wording import OWN_SEED, device_heading, device_warnings, grouped, percent_above
+
+_NAMES = {"cuda": "CUDA", "python": "Python"}
+_LONGEST = 160
+
+
+def culprits_document(found: Json, gpu: Gpu | None) -> Document:
+    yield from device_heading(gpu)
+    if found["environments"]:
+        yield environments_section(found)
+    yield from culprit_conclusions(found, gpu)
+    reused = f", and {found['reused_trials']} stored ones" if found["reused_trials"] else ""
+    trials = count(found["trials"] - found["reused_trials"], "new trial")
+    yield GAP
+    yield Paragraph(f"{count(len(found['environments']), 'environment')}; {trials}{reused}.")
+    if found["stopped"]:
+        yield Paragraph(f"{found['stopped']} The same command resumes from here.", "warning")
+    yield from device_warnings(gpu, found["has_idle_passes"])
+
+
+def environments_section(found: Json) -> Section:
+    rows: list[Block] = []
+    for each in found["environments"]:
+        result = (
+            f"{each['failures']} of {each['trials']} failed" if each["trials"] else "no evidence"
+        )
+        other = Private(f" ({each['other_error'][:_LONGEST]})") if each["other_error"] else ""
+        style: Style = "bad" if each["failures"] else "" if each["trials"] else "dim"
+        rows.append(Paragraph([f"{result:16}", Code(each["name"]), other], style, "cut"))
+    return Section("The environments that were tried", rows, is_folded=True)
+
+
+def culprit_conclusions(found: Json, gpu: Gpu | None) -> Iterator[Conclusion]:
+    error: list[Block] = [ErrorLine(found["error"])] if found["error"] else []
+    limits = [*_suspicions(found), *_not_varied(found), *map(Paragraph, found["assumed"])]
+    if found["culprits"]:
+        confidence = f" ({percent_below(found['confidence'])} confidence)"
+        body = [*error, *fix_blocks(found), *_evidence(found), *limits]
+        body += [Command("log", found["log"])] if found["log"] else []
+        yield Conclusion("bad", [headline(found), confidence], body)
+    else:
+        tone, heading, text = _no_culprit(found, gpu)
+        yield Conclusion(tone, heading, [*error, *map(Paragraph, filter(None, text)), *limits])
+
+
+def headline(found: Json) -> Text:
+    workload = Code(found["workload"])
+    if any(fault["proved"] for fault in found["installation"]):
+        return [workload, " fails through a fault of its installation"]
+    causes = []
+    for culprits in grouped(found["culprits"], lambda each: each["cause"]).values():
+        names = [_change(each) for each in culprits]
+        causes.append(
+            f"{', '.join(names[:-1])} together with {names[-1]}" if names[1:] else names[0]
+        )
+    return [workload, " is broken by ", ", and also by ".join(causes)]
+
+
+def _name(difference: Json) -> str:
+    return _NAMES.get(difference["name"], str(difference["name"]))
+
+
+def _change(culprit: Json) -> str:
+    name, good, bad = _name(culprit), culprit["good"], culprit["bad"]
+    if bad is None:
+        return f"the lack of {name}"
+    if culprit["kind"] == "variable":
+        return f"{name}={bad}"
+    if good == bad:
+        return f"another build of {name} {bad}"
+    return f"{name} {bad}" + " being installed" * (good is None)
+
+
+def fix_blocks(found: Json) -> Iterator[Block]:
+    if found["fix"]:
+        heading = f"To fix {found['after']['value']}, run this in it. So changed, it passed "
+        heading += f"{count(found['fix_passed'], 'trial')}."
+        yield Section(heading, [Listing("\n".join(found["fix"]), "sh")])
+    elif not found["stopped"]:
+        yield Paragraph("No change to the bad environment that was tried has passed.", "warning")
+
+
+def _evidence(found: Json) -> Iterator[Block]:
+    proved = [fault["text"] for fault in found["installation"] if fault["proved"]]
+    yield from (Paragraph(text, fit="whole") for text in proved)
+    for culprit in found["culprits"]:
+        yield Paragraph(" ".join(filter(None, [_tallies(culprit), _releases(culprit)])))
+    if found["broke_on"]:
+        yield Paragraph(f"A fresh install has had this since {found['broke_on']}.")
+    if any(culprit["inseparable"] for culprit in found["culprits"]):
+        yield Paragraph("No environment that ran could tell these apart.")
+    elif len(found["culprits"]) > len({culprit["cause"] for culprit in found["culprits"]}):
+        yield Paragraph("It takes them together, so undoing one is enough.")
+    if companions := [_name(each) for each in found["companions"]]:
+        yield Paragraph(
+            f"To run at all with that, the good end also needs its {abridged(companions)}."
+        )
+    if others := max(0, len(found["differences"]) - len(found["culprits"]) - len(companions)):
+        yield Paragraph(f"It fails without the {count(others, 'other difference')}.")
+
+
+def _tallies(culprit: Json) -> str:
+    good, bad, with_it, without = (culprit[k] for k in ("good", "bad", "with_it", "without_it"))
+    sides = ("as installed", "reinstalled") if good == bad else map(_side, (bad, good))
+    first, second = sides
+    along = f", with {abridged(culprit['moves_with'], 3)}" if culprit["moves_with"] else ""
+    return (
+        f"{_name(culprit)}{along}: {with_it['failures']} of {with_it['trials']} failed {first}, "
+        f"and {without['failures']} of {without['trials']} {second}."
+    )
+
+
+def _side(value: str | None) -> str:
+    return f"with {value}" if value else "without it"
+
+
+def _releases(culprit: Json) -> str:
+    if not culprit["first_bad"]:
+        return ""
+    day = f", of {culprit['released']}" if culprit["released"] else ""
+    text = (
+        f"The first bad release is {culprit['first_bad']}{day}, and {culprit['last_good']} passes."
+    )
+    if untested := culprit["untested"]:
+        text += f" It may also be one of {abridged(untested)}, which could not be tested."
+    return text
+
+
+def _no_culprit(found: Json, gpu: Gpu | None) -> tuple[Tone, Text, list[Text]]:
+    workload, (good, bad) = (
+        Code(found["workload"]),
+        (found[k]["value"] for k in ("before", "after")),
+    )
+    reason = found["reason"] and Private(found["reason"])
+    if found["verdict"] == "fails-everywhere":
+        blamed = "the driver, the card, the data or the code" if gpu else "the data or the code"
+        text = f"So suspect {blamed}, or something that {good} does not record."
+        tallies = (
+            f"{end['failures']} of {end['trials']} failed in {end['value']}"
+            for end in found["candidates"]
+        )
+        return "bad", ["Fails in both: ", workload], [f"{', and '.join(tallies)}.", text]
+    if found["verdict"] == "not-reproduced":
+        bound, has_own_seed = bound_in(found)
+        text = f"In {bad}, a trial fails under {percent_above(bound or 1)} of the time."
+        text += " A rarer or later fault could have been missed."
+        return "neutral", ["Not reproduced: ", workload], [text, OWN_SEED * has_own_seed, reason]
+    return "warning", ["Inconclusive: ", workload], [reason]
+
+
+def _suspicions(found: Json) -> Iterator[Block]:
+    for fault in (each for each in found["installation"] if not each["proved"]):
+        yield Paragraph(["Also seen, but not shown to be the cause: ", Private(fault["text"])])
+
+
+def _not_varied(found: Json) -> Iterator[Block]:
+    lines = [
+        Paragraph(
+            [
+                f"{each['name']}, {each['good'] or 'none'} against {each['bad'] or 'none'}. ",
+                Private(each["reason"][:_LONGEST]),
+            ]
+        )
+        for each in found["not_varied"]
+    ]
+    yield from [Section("These differences could not be varied", lines)] * bool(lines)
