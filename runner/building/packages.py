@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 
 from runner.context import Context
@@ -15,7 +16,7 @@ from runner.model.base import digest
 from runner.model.environment import Package
 from runner.model.errors import StackUnavailable
 from runner.model.events import Progress
-from runner.model.versions import truncate
+from runner.model.versions import truncate, with_last_patch
 from runner.stacks.environments.installed import package_from
 from runner.stacks.environments.resolving import python_on_host
 from runner.stacks.indexes import uv
@@ -23,6 +24,7 @@ from runner.stacks.locking.pip_lock import NEVER_BUILT
 
 PACKAGES_FOLDER = "packages"
 _AT_ONCE = 6
+_YEAR = timedelta(days=365)
 
 
 class NotInstallable(StackUnavailable):
@@ -107,15 +109,24 @@ class PackageCache:
                 return uv.install(self._sources, line, target, python, index=index)
             if f"--only-binary={name}" in NEVER_BUILT:
                 raise uv.Unsatisfiable(f"It has no wheel for Python {python}.")
-            uv.resolve(
-                self._sources, [line], "--no-deps", python=python
-            )  # before Python is fetched
-            builder = python_on_host(self._sources, python)
-            uv.install(self._sources, line, target, python, builder=builder)
+            self._build(line, python, target)
         except StackUnavailable as error:
             if isinstance(error, uv.Unsatisfiable) or package.link or tag:
                 raise NotInstallable(str(error)) from error
             raise
+
+    def _build(self, line: str, python: str, target: Path) -> None:
+        """With today's tools, or else with those of its own time."""
+        (pin,) = uv.resolve(self._sources, [line], "--no-deps", python=with_last_patch(python))
+        builder = python_on_host(self._sources, python)
+        try:
+            uv.install(self._sources, line, target, python, builder=builder)
+        except uv.Unsatisfiable:
+            if not pin.uploaded:
+                raise
+            uv.install(
+                self._sources, line, target, python, builder=builder, day=pin.uploaded + _YEAR
+            )
 
 
 def _copy(metadata: Path, target: Path) -> None:

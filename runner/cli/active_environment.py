@@ -5,9 +5,13 @@ import re
 import shutil
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from runner.model.errors import BadInput
+from runner.model.stack import Stack, StackRequest
+from runner.stacks.builds.resolve import Resolver
+from runner.stacks.indexes.sources import Sources
 
 _PYTHON = re.compile(r"python[\d.]*")
 # Asked of Python itself, since a shim of pyenv's lies outside its environment.
@@ -38,3 +42,11 @@ def active_environment(command: Sequence[str]) -> ActiveEnvironment:
             "or name a stack, as in --env .venv or --torch 2.4."
         ) from error
     return ActiveEnvironment(folder, has_framework == "1")
+
+
+def active_stack(sources: Sources, *, needs_framework: bool = False) -> Stack | None:
+    with suppress(BadInput):
+        found = active_environment(())
+        if found.has_framework or not needs_framework:
+            return Resolver(sources, lambda build: True).resolve(StackRequest(env=found.folder))
+    return None

@@ -217,10 +217,11 @@ def _completion(call: Call) -> int:
 
 
 def _doctor(call: Call) -> int:
+    from runner.cli.active_environment import active_stack
     from runner.commands.host import examine
     from runner.views.results.doctor import doctor_document
 
-    findings = examine(call.context)
+    findings = examine(call.context, active_stack(call.context.sources, needs_framework=True))
     document = {"findings": [asdict(finding) for finding in findings]}
     call.show(document, doctor_document(findings))
     return HOST_LACKS if any(finding.severity == "error" for finding in findings) else OK

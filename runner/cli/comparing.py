@@ -8,7 +8,7 @@ from datetime import date
 from pathlib import Path
 
 from runner.cli import searching
-from runner.cli.active_environment import active_environment
+from runner.cli.active_environment import active_stack
 from runner.cli.call import INCONCLUSIVE, INTERRUPTED, OK, Call
 from runner.cli.flag_entries import flag_of, from_flags
 from runner.cli.flags import STACK_FLAGS
@@ -157,8 +157,8 @@ def _requirements(call: Call) -> Listing:
 
 def _active(call: Call) -> tuple[Stack, Environment] | None:
     with suppress(CudamatrixError):
-        stack = _existing("env", active_environment(()).folder, call)
-        return stack, read_in_place(stack, call.context)
+        if stack := active_stack(call.context.sources):
+            return stack, read_in_place(stack, call.context)
     return None
 
 

@@ -13,14 +13,18 @@ from runner import __version__
 from runner.cli import searching
 from runner.cli.call import INCONCLUSIVE, INTERRUPTED, OK, Call
 from runner.cli.pasteable import Pasteable
+from runner.commands.environments import judges_for
 from runner.commands.sanitizer import find_sanitizer
 from runner.commands.searches import open_reproducer
 from runner.commands.stored_results import keep_search, text_of
 from runner.diagnosis.workarounds import own_workarounds
+from runner.execution.trials import Trials
 from runner.investigations import diagnose as diagnosing
 from runner.investigations import locate as locating
 from runner.investigations import mitigate as mitigating
 from runner.investigations import shrink as shrinking
+from runner.investigations.environments.alone import explain_alone
+from runner.investigations.environments.result import Comparison
 from runner.investigations.reproduction import Reproducer, Reproduction
 from runner.model.errors import BadInput
 from runner.model.files import check_replaceable, replacing, write_atomically
@@ -85,11 +89,14 @@ def diagnose(call: Call) -> int:
             if name not in shown:
                 shown.add(name)
                 call.show_now(views.step_blocks(name, step, found["verdict"]))
-                _keep(call, name, step, so_far.located.reproduction)
+                if name != "bisect" or step["culprits"]:
+                    kind = "culprits" if name == "bisect" else name
+                    _keep(call, kind, step, so_far.located.reproduction)
 
     with _reproducer(call, _DIAGNOSIS_SECONDS, _DIAGNOSIS_RAREST) as reproducer:
         sanitizer = partial(find_sanitizer, reproducer, call.context, may_download=False)
-        result = diagnosing.diagnose(reproducer, sanitizer, show_new_steps)
+        compare = partial(_compare, call, reproducer.trials)
+        result = diagnosing.diagnose(reproducer, sanitizer, show_new_steps, compare)
     found, reproduction = views.diagnosis_json(result, folder), reproducer.found
     if reproduction.failed:
         _check_free(call, *files)
@@ -98,6 +105,12 @@ def diagnose(call: Call) -> int:
     call.show(found, views.summary_document(found, reproducer.found.run.gpu, confirm))
     has_run = reproduction.failed or reproduction.rate_ruled_out
     return INTERRUPTED if reproduction.interrupted else OK if has_run else INCONCLUSIVE
+
+
+def _compare(call: Call, trials: Trials, found: Reproduction) -> Comparison:
+    maker = searching.axis_maker(call.selection, call.context)
+    (judge,) = judges_for([found.baseline.bundle], found.goal, trials, maker, call.context)
+    return explain_alone(found, judge, maker)
 
 
 @contextmanager
@@ -160,8 +173,9 @@ def _write_diagnosis(call: Call, result: diagnosing.Diagnosis, found: Json, fold
     if result.shrunk:
         _write_replay(result.shrunk, folder / diagnosing.SCRIPT)
     found, text = call.masker.in_json(found), call.masker.in_record(text_of(workload))
-    issue = markdown.render(issue_document(found, run.gpu, text), [run.host])
-    write_atomically(folder / views.ISSUE, issue)
+    if found["report"]:
+        issue = markdown.render(issue_document(found, run.gpu, text), [run.host])
+        write_atomically(folder / views.ISSUE, issue)
     title, subtitle = (
         f"Diagnosis of {text.command}",
         f"{run.gpu or 'CPU'} · cudamatrix {__version__}",

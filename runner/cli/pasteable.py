@@ -1,5 +1,6 @@
 """Command lines for the user to paste, which select what this one did."""
 
+import re
 from argparse import Namespace
 from collections.abc import Sequence
 from copy import copy
@@ -12,6 +13,7 @@ from runner.cli.workload_choice import command_of
 from runner.investigations.cells import Cell, Run
 from runner.model.secrets import Masker
 from runner.model.stack import Stack
+from runner.model.text_files import shown
 from runner.model.workload import Workload
 
 _STACKS = ("matrix", *STACK_FLAGS, *STACK_VALUES)
@@ -84,6 +86,11 @@ class AfterRun(Pasteable):
             arguments.sbatch = [*own, f"nodelist={run.host}"]
         return AfterRun(arguments)
 
+    def between(self, good: Cell, bad: Cell) -> str:
+        ends = [("--good", good.stack), ("--bad", bad.stack)]
+        words = [word for flag, stack in ends for word in (flag, _as_an_end(stack))]
+        return _line("bisect", *words, *self._flags("matrix"), *self._only(bad.workload))
+
     def all_on(self, run: Run) -> str:
         return self._held_to(run).longer(run, max(cell.workload.trials for cell in run.cells))
 
@@ -97,6 +104,13 @@ class AfterRun(Pasteable):
 
     def check(self) -> str:
         return _line("check", *self._flags(*_STACKS, "project", "stack"))
+
+
+def _as_an_end(stack: Stack) -> str:
+    request = stack.request
+    if request.image and not request.adds_packages:
+        return request.image if re.search("[:/@]", request.image) else f"{request.image}:latest"
+    return shown(Path(request.env)) if request.env else stack.id
 
 
 def _line(*words: str) -> str:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from runner.building.packages import PACKAGES_FOLDER
 from runner.commands.build import MEASURED_FOLDER
+from runner.commands.environments import faults_in_place
 from runner.commands.wsl import how_to_get_the_gpu, wsl_version
 from runner.context import Context
 from runner.engines.base import Engine
@@ -19,7 +20,9 @@ from runner.engines.table import ENGINES, connect
 from runner.execution.setups import SETUPS_FOLDER
 from runner.model.errors import BadInput, CudamatrixError, HostProblem, StackUnavailable
 from runner.model.events import Event, Progress
+from runner.model.stack import Stack
 from runner.model.units import format_size
+from runner.stacks.environments.commands import commands_between
 from runner.stacks.indexes import uv
 from runner.stacks.indexes.torch_index import TorchIndex
 from runner.stacks.indexes.web import open_web
@@ -37,7 +40,9 @@ class Finding:
     """For what is not `ok`, with the remedy."""
 
 
-def examine(context: Context) -> list[Finding]:
+def examine(context: Context, active: Stack | None = None) -> list[Finding]:
+    """`active` is the user's own environment, if that has a framework."""
+
     def check(topic: str, if_not: Severity, look: Callable[[], str]) -> Finding:
         context.emit(Event("progress", "Checking", topic))
         try:
@@ -59,6 +64,7 @@ def examine(context: Context) -> list[Finding]:
         check("pip index", "error", doctor.pip_index),
         check("conda-forge", "error", doctor.conda_forge),
         check("PyTorch index", "warning", doctor.torch_index),
+        *(doctor.environment(active) if active else ()),
     ]
 
 
@@ -115,6 +121,24 @@ class _Doctor:
             )
         amount = "An unknown amount" if free is None else format_size(free)
         return f"{amount} is free for the {name} engine"
+
+    def environment(self, stack: Stack) -> list[Finding]:
+        """No trial is run, so a fault here is only a suspicion."""
+        topic, has_gpu = "Environment", bool(self._host.gpus and not self._host.remote)
+        self._context.emit(Event("progress", "Checking", topic))
+        try:
+            held, faults = faults_in_place(stack, self._context, has_gpu=has_gpu)
+        except CudamatrixError as error:
+            return [Finding(topic, "warning", f"{stack.request.env} could not be read. {error}")]
+        findings = []
+        for fault in faults:
+            cure = " && ".join(commands_between(held, fault.remedied(held)))
+            advice = (
+                f"If that breaks your code, run: {cure}" if cure else "Build or install it anew."
+            )
+            findings.append(Finding(topic, "warning", f"{fault.text} {advice}"))
+        sound = f"No shadowed, overwritten or mismatched file was seen in {stack.request.env}"
+        return findings or [Finding(topic, "ok", sound)]
 
     def pip_index(self) -> str:
         uv.resolve(self._sources, ["six"], "--no-deps", "--refresh", python="3.11")

@@ -101,5 +101,6 @@ def _bisect_keys(found: dict[str, Any]) -> dict[str, Any]:
             "seconds_survived": 0,
         }
         searches.append(added | search)
-    changes = [{"second_fault": None, "mitigate": None} | each for each in found["changes"]]
+    unknown: dict[str, Any] = {"second_fault": None, "mitigate": None, "fix": []}
+    changes = [unknown | each for each in found["changes"]]
     return found | {"searches": searches, "changes": changes}

@@ -261,6 +261,8 @@ def _add_cells(
             answer.run_id if only_last else None,
             masker,
         )
+        if tested := report.tested.get(entry.image or ""):
+            entry.cell.packages = tested.packages
         host = hosts.setdefault(
             where, Host(answer.host, answer.gpu, answer.engine, answer.is_placed)
         )

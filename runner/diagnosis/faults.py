@@ -17,6 +17,9 @@ _MISSING_API = re.compile(
     r"(AttributeError: (module|type object|'(torch|Tensor))|ImportError|ModuleNotFoundError)"
     r"|TypeError: .*(unexpected keyword argument|invalid combination of arguments)"
 )
+_MISSING_NAME = re.compile(
+    r"(has no attribute|cannot import name|No module named|unexpected keyword argument) '([^']+)'"
+)
 ALWAYS = 5  # trials, after which a stack that did the same in each is taken to do so always
 _MOST_WORDINGS = 3  # of one kind of exception; with more, its message holds data
 _SHORTEST_ALIKE = 40  # characters; short messages differ in the one word that matters
@@ -136,6 +139,20 @@ def may_be_unrelated(one: Failure, other: Failure) -> bool:
 
 def is_missing_api(failure: Failure) -> bool:
     return failure.cause == "python_error" and bool(_MISSING_API.match(failure.signature))
+
+
+def is_same_fault(one: Failure, other: Failure) -> bool:
+    """For one workload with other packages, where a near miss is often another fault."""
+    if may_surface_late(one) and may_surface_late(other):
+        return True
+    missing = [_MISSING_NAME.search(each.line) for each in (one, other)]
+    if any(missing):  # releases reword all of such an error but the name
+        names = [
+            (_kind(f.signature), m and m[2]) for f, m in zip((one, other), missing, strict=True)
+        ]
+        return names[0] == names[1]
+    first, second = name_faults([[one], [other]])
+    return first == second
 
 
 def rank(failure: Failure) -> int:

@@ -1,6 +1,7 @@
 """What a run found: one cell for each stack and workload."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -27,6 +28,8 @@ class Cell:
     workload: Workload
     engine: str | None = None
     measured: StackFacts | None = None
+    packages: Mapping[str, str] = field(default_factory=dict)
+    """Those of its stack, with their versions, where they are known."""
     results: list[TrialSummary] = field(default_factory=list)
     stopped_as: Status = "skipped"
     reason: str | None = None

@@ -1,4 +1,4 @@
-"""Explain one failure: locate it, look for a cure, and write a small script that shows it."""
+"""Explain one failure: locate it, look for its culprit and a cure, and write a small script."""
 
 import re
 from collections.abc import Callable
@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from runner.investigations.environments.result import Comparison
 from runner.investigations.locate import FindSanitizer, LocateResult, locate
 from runner.investigations.mitigate import Mitigation, mitigate
 from runner.investigations.replaying import run_script
-from runner.investigations.reproduction import Reproducer
+from runner.investigations.reproduction import Reproducer, Reproduction
 from runner.investigations.shrink import ShrinkResult, shrink
 
 SCRIPT = "repro.py"
@@ -23,17 +24,27 @@ class Diagnosis:
     """A step that is None was left out, or has not run yet."""
 
     located: LocateResult
+    compared: Comparison | None = None
     mitigated: Mitigation | None = None
     shrunk: ShrinkResult | None = None
-    trials: list[int] = field(default_factory=list)
-    """How many had been run by the end of each step."""
+    trials: dict[str, int] = field(default_factory=dict)
+    """How many each step has run."""
     environment: str | None = None
     """As torch's own `collect_env` prints it, which PyTorch's maintainers ask for."""
+
+    @property
+    def is_worth_reporting(self) -> bool:
+        """A fault of the installation is not the library's."""
+        return bool(self.located.reproduction.failed) and not (
+            self.compared and self.compared.proved
+        )
 
     @property
     def verdict(self) -> Literal["explained", "partly-explained", "not-reproduced"]:
         if not self.located.reproduction.failed:
             return "not-reproduced"
+        if self.compared and self.compared.culprits:
+            return "explained"
         has_cure = self.mitigated and self.mitigated.experiment.cure
         is_understood = has_cure or self.located.blame.party != "unknown"
         return (
@@ -44,25 +55,35 @@ class Diagnosis:
 
 
 def diagnose(
-    reproducer: Reproducer, find_sanitizer: FindSanitizer, on_step: Callable[[Diagnosis], None]
+    reproducer: Reproducer,
+    find_sanitizer: FindSanitizer,
+    on_step: Callable[[Diagnosis], None],
+    compare: Callable[[Reproduction], Comparison],
 ) -> Diagnosis:
     """Calls `on_step` after each step. If it is stopped, the result holds what is known."""
     found, result = reproducer.found, Diagnosis(locate(reproducer, find_sanitizer))
 
-    def end_step() -> None:
-        result.trials.append(found.trials)
+    def end_step(name: str) -> None:
+        result.trials[name] = found.trials - sum(result.trials.values())
         on_step(result)
 
-    end_step()
+    end_step("locate")
     # No switch makes an invalid input valid, and the library's makers need no script for it.
     if not found.failed or result.located.blame.party == "input":
         return result
     if not found.stopped:
+        result.compared = compared = compare(found)
+        found.trials += compared.judge.sampler.drawn
+        found.stopped, found.interrupted = compared.stopped, compared.interrupted
+        end_step("bisect")
+        if not result.is_worth_reporting:
+            return result
+    if not (found.stopped or (result.compared and result.compared.fixed)):
         result.mitigated = mitigate(reproducer, location=result.located.location, confirms=False)
-        end_step()
+        end_step("mitigate")
     if not found.stopped:
         result.shrunk = shrink(result.located, reproducer, Path(SCRIPT).stem, _SECONDS_TO_SHRINK)
-        end_step()
+        end_step("shrink")
     with reproducer.until_stopped():
         if not found.stopped and found.stack.framework == "torch":
             trial = run_script(_COLLECT_ENV, {}, reproducer)

@@ -60,7 +60,7 @@ def fill_cells(
 
 def _note_info(run: Run, cell: Cell, info: VariantInfo) -> None:
     stack = cell.stack
-    cell.engine, cell.measured = info.engine, info.facts
+    cell.engine, cell.measured, cell.packages = info.engine, info.facts, info.packages
     if info.facts:
         _skip_if_foreign(cell, info.facts.framework)
     if info.predicted:

@@ -28,3 +28,8 @@ def agree(one: str, other: str) -> bool:
 def is_older(one: str, other: str) -> bool:
     """Whether it is so as far as both are given: 470 is not older than 470.42."""
     return not agree(one, other) and numbers(one) < numbers(other)
+
+
+def with_last_patch(python: str) -> str:
+    """A bare 3.7 would mean 3.7.0 to an installer, which many packages are too new for."""
+    return python if python.count(".") > 1 else f"{python}.99"

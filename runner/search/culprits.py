@@ -6,6 +6,7 @@ full one fails. A mixture that fails in another way, or cannot be made, is never
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Generic, Protocol, TypeVar
 
 from runner.search.evidence import Outcome
@@ -14,6 +15,7 @@ from runner.search.minimize import minimize
 T = TypeVar("T", bound=Hashable)
 K_contra = TypeVar("K_contra", contravariant=True)
 _ROUNDS_OF_SUSPECTS = 4
+_MOST_SKIPPED = 10
 
 
 class Judge(Protocol[K_contra]):
@@ -21,7 +23,9 @@ class Judge(Protocol[K_contra]):
 
     def judge(self, key: K_contra) -> Outcome: ...
 
-    def confirm(self, failing: K_contra, passing: K_contra) -> bool: ...
+    def confirm(
+        self, failing: K_contra, passing: K_contra, *, is_surprising: bool = False
+    ) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -87,9 +91,14 @@ class CulpritSearch(Generic[T]):
             proofs = list(self._proofs(smallest, whole))
             if not proofs:
                 break
-            if all(self._judge.confirm(proof.failing, proof.passing) for proof in proofs):
+            if all(self._confirm(proof, whole) for proof in proofs):
                 return Cause(smallest, proofs)
         return None
+
+    def _confirm(self, proof: Proof[T], whole: frozenset[T]) -> bool:
+        """If the whole fails without the culprits, a lucky pass is likelier than a second cause."""
+        is_surprising = self._judge.judge(whole - proof.culprits) == "fail"
+        return self._judge.confirm(proof.failing, proof.passing, is_surprising=is_surprising)
 
     def _candidates(self, whole: frozenset[T]) -> list[T]:
         """Only the suspects if they are enough. Each other error adds those that it points to."""
@@ -155,8 +164,7 @@ def boundary(candidates: Sequence[T], judge: Judge[T]) -> tuple[int, int] | None
     """
     while judge.judge(candidates[0]) == "pass":
         good, bad, skipped = 0, len(candidates) - 1, set[int]()
-        while untried := [n for n in range(good + 1, bad) if n not in skipped]:
-            place = untried[len(untried) // 2]
+        while place := _next_place(good, bad, skipped):
             match judge.judge(candidates[place]):
                 case "pass":
                     good = place
@@ -167,3 +175,10 @@ def boundary(candidates: Sequence[T], judge: Judge[T]) -> tuple[int, int] | None
         if judge.confirm(candidates[bad], candidates[good]):
             return good, bad
     return None
+
+
+def _next_place(good: int, bad: int, skipped: Collection[int]) -> int | None:
+    """The middle of the widest gap, since releases that are no evidence come in runs."""
+    inside = sorted(place for place in skipped if good < place < bad)
+    low, high = max(pairwise([good, *inside, bad]), key=lambda gap: gap[1] - gap[0])
+    return (low + high + 1) // 2 if high - low > 1 and len(inside) < _MOST_SKIPPED else None

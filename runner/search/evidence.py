@@ -17,11 +17,11 @@ Outcome = Literal["fail", "pass", "other"]
 K = TypeVar("K", bound=Hashable)
 
 # A wrong pass during the search costs only time, since the answer is confirmed afterwards.
-_SEARCH_RISK = 0.02
+_SEARCH_RISK, _SEARCH_RISK_IF_RANDOM = 0.015, 0.005
 _SHARE_OF_RISK = 0.15  # for one confirmation, since a search may take several
 _CERTAIN, _SURELY_CERTAIN = 0.5, 0.95  # the chance, before any trial, that it fails every time
+_SURPRISE = 100
 _LEAST_TRIALS = 2
-_RATES = 200
 
 
 class Evidence(Generic[K]):
@@ -54,13 +54,15 @@ class Evidence(Generic[K]):
 
     def _chance_of_missing(self, passes: int, failing: Tally) -> float:
         """That a candidate passes so often, though it fails at the rate that `failing` shows."""
+        # Each is the inverse of the chance of some outcomes, over a rate that may be anything.
+        seen, both = (
+            (trials + 1) * math.comb(trials, failing.failures)
+            for trials in (failing.trials, failing.trials + passes)
+        )
         certain = _SURELY_CERTAIN if self.goal.expects_certain else _CERTAIN
-        rates = [(n + 0.5) / _RATES for n in range(_RATES)]
-        logs = [failing.failures * math.log(r) + failing.passes * math.log1p(-r) for r in rates]
-        weights = [math.exp(log - max(logs) * bool(failing.passes)) for log in logs]
-        missed = sum(w * (1 - rate) ** passes for w, rate in zip(weights, rates, strict=True))
-        of_certain = 0 if failing.passes else _RATES * certain / (1 - certain)
-        return missed / (sum(weights) + of_certain) if passes else 1.0
+        if failing.passes or not passes:
+            return seen / both
+        return (1 - certain) / (1 - certain + certain * seen) * (seen / both)
 
     def _pooled(self) -> Tally:
         return sum((self.tally(key) for key, own in self.outcomes.items() if own["fail"]), Tally())
@@ -82,7 +84,9 @@ class Evidence(Generic[K]):
         if own.failures or self._is_other(key):
             return "fail" if own.failures else "other"
         if pooled.failures:
-            is_clear = self._chance_of_missing(own.passes, pooled) <= _SEARCH_RISK
+            risk = _SEARCH_RISK_IF_RANDOM if pooled.passes else _SEARCH_RISK
+            least = 1 if self.goal.expects_certain else _LEAST_TRIALS
+            is_clear = own.passes >= least and self._chance_of_missing(own.passes, pooled) <= risk
         else:
             is_clear = own.passes >= self.goal.passes_to_clear
         return "pass" if is_clear else None
@@ -100,9 +104,9 @@ class Evidence(Generic[K]):
         rates = self.tally(failing), self._pooled()
         return max(self._chance_of_missing(passes, each) for each in rates)
 
-    def confirm(self, failing: K, passing: K) -> bool:
+    def confirm(self, failing: K, passing: K, *, is_surprising: bool = False) -> bool:
         """Runs both until they surely differ. If it returns False, `passing` does not pass."""
-        allowed = (1 - self.goal.confidence) * _SHARE_OF_RISK
+        allowed = (1 - self.goal.confidence) * _SHARE_OF_RISK / (_SURPRISE if is_surprising else 1)
         while not (self.tally(passing).failures or self._is_other(passing)):
             bad, good = self.tally(failing), self.tally(passing)
             if good.trials >= _LEAST_TRIALS and self.risk(failing, passing) <= allowed:

@@ -15,6 +15,7 @@ OWN_SEED = (
     "holds for this seed alone. To try others, seed it with CUDAMATRIX_SEED."
 )
 _IDLE_PASSES = "Some trials passed without using the GPU, and so say nothing of it."
+_COMPONENTS = {"cuda": "CUDA", "cudnn": "cuDNN", "python": "Python"}
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
@@ -30,6 +31,14 @@ def describe(facts: StackFacts) -> str:
     parts = {facts.framework: facts.version, "CUDA": facts.cuda, "cuDNN": facts.cudnn}
     parts["Python"] = facts.python
     return ", ".join(f"{name} {value}" for name, value in parts.items() if value)
+
+
+def component_name(name: str) -> str:
+    return _COMPONENTS.get(name, name)
+
+
+def change_text(name: str, before: str | None, after: str | None) -> str:
+    return f"{component_name(name)} {before or 'none'} to {after or 'none'}"
 
 
 def percent_above(rate: float) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
-from runner.diagnosis.faults import is_missing_api, may_surface_late, name_faults
+from runner.diagnosis.faults import is_missing_api, is_same_fault
 from runner.execution.variant import Variant
 from runner.investigations.environments.bases import Bases
 from runner.investigations.sampler import Sampler
@@ -19,7 +19,7 @@ from runner.search.evidence import Evidence, Outcome
 from runner.workloads.bundle import WorkloadBundle
 
 T = TypeVar("T", bound=Hashable)
-_ROWS = 6
+_ROWS = 3
 
 
 @dataclass
@@ -75,8 +75,11 @@ class EnvironmentJudge:
     def learn_rate(self, environment: Environment) -> None:
         self._evidence.learn_rate(self._key(environment))
 
-    def confirm(self, failing: Environment, passing: Environment) -> bool:
-        return self._evidence.confirm(self._key(failing), self._key(passing))
+    def confirm(
+        self, failing: Environment, passing: Environment, *, is_surprising: bool = False
+    ) -> bool:
+        keys = self._key(failing), self._key(passing)
+        return self._evidence.confirm(*keys, is_surprising=is_surprising)
 
     def risk(self, failing: Environment, passing: Environment) -> float:
         return self._evidence.risk(failing.id, passing.id)
@@ -121,14 +124,8 @@ class EnvironmentJudge:
         )
 
     def _is_the_failure(self, failure: Failure) -> bool:
-        usual = self.failure
-        assert usual
-        if self.bundle.workload.match or (may_surface_late(failure) and may_surface_late(usual)):
-            return True
-        if is_missing_api(usual):  # two of these differ only in the name that is missing
-            return failure.signature == usual.signature
-        one, other = name_faults([[failure], [usual]])
-        return one == other
+        assert self.failure
+        return bool(self.bundle.workload.match) or is_same_fault(failure, self.failure)
 
     def _show(self, current: str) -> None:
         keys = [*[key for key in self._evidence.outcomes if key != current][1 - _ROWS :], current]
@@ -172,5 +169,5 @@ class Along(Generic[T]):
                 return self._judge.judge(environment)
         return "other"
 
-    def confirm(self, failing: T, passing: T) -> bool:
-        return self._judge.confirm(self[failing], self[passing])
+    def confirm(self, failing: T, passing: T, *, is_surprising: bool = False) -> bool:
+        return self._judge.confirm(self[failing], self[passing], is_surprising=is_surprising)

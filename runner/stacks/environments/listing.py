@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from runner.model.environment import Environment, Package
 from runner.model.errors import BadInput
-from runner.model.versions import truncate
+from runner.model.versions import truncate, with_last_patch
 from runner.stacks.indexes.sources import ProjectSources
 from runner.stacks.project.packages import MOST_PACKAGES, is_installable
 
@@ -29,8 +29,10 @@ _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,200}", re.ASCII)
 
 def applies(marker: str | Marker | None, python: str) -> bool:
     """On Linux with that Python. A marker that cannot be read is taken to apply."""
-    full = python if python.count(".") > 1 else f"{python}.99"
-    versions = {"python_version": truncate(python, 2), "python_full_version": full}
+    versions = {
+        "python_version": truncate(python, 2),
+        "python_full_version": with_last_patch(python),
+    }
     with suppress(ValueError, KeyError):
         return not marker or Marker(str(marker)).evaluate(_LINUX | versions)
     return True

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 
 from runner.model.environment import Environment, Package
 from runner.model.errors import BadInput
-from runner.model.versions import is_within, numbers, truncate
+from runner.model.versions import is_within, numbers, truncate, with_last_patch
 from runner.stacks.builds import catalogue
 from runner.stacks.environments.frameworks import is_part_of_framework
 from runner.stacks.environments.listing import Listing
@@ -77,7 +77,9 @@ def fresh_install(
     lines = [line if "://" in line else _LOCAL_TAG.sub("", line) for line in listing.requirements]
     pinned = [f"{n}=={p.version.partition('+')[0]}" for n, p in tagged.items() if _is_pin(p)]
     try:
-        pins = _resolve(sources, lines + pinned, listing.constraints, pinned, python, day)
+        pins = _resolve(
+            sources, lines + pinned, listing.constraints, pinned, with_last_patch(python), day
+        )
     except uv.Unsatisfiable as error:
         when = f" as of {day}" if day else ""
         raise BadInput(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import date
 
+from runner.model.versions import with_last_patch
 from runner.stacks.indexes import uv
 from runner.stacks.indexes.sources import Sources
 
@@ -19,7 +20,7 @@ def look_up(
 
     A name that has none is left out. With more of those than `most_missing`, all are.
     """
-    left = dict(wanted)
+    left, python = dict(wanted), with_last_patch(python)
     options = [uv.LINUX, "--no-deps", *([uv.not_after(day)] if day else [])]
     while left and len(wanted) - len(left) <= most_missing:
         try:

@@ -17,6 +17,7 @@ import tomli
 from runner.guest import lenient_setup
 from runner.guest.install import index_options
 from runner.model.errors import StackUnavailable
+from runner.model.versions import with_last_patch
 from runner.stacks.indexes.local_faults import raise_if_local
 from runner.stacks.indexes.sources import Sources
 
@@ -70,7 +71,8 @@ def resolve(
             if lines:
                 Path(scratch, kind).write_text("\n".join(lines))
                 command.append(f"--{kind}={Path(scratch, kind)}")
-        printed = _run(sources, [*command, *options], requirements, scratch)
+        shutil.copy(lenient_setup.__file__, Path(scratch, "sitecustomize.py"))
+        printed = _run(sources, [*command, *options], requirements, {"PYTHONPATH": scratch})
     pins = map(_pin, tomli.loads(printed).get("packages", []))
     return [_without_secrets(pin, requirements, sources) for pin in pins]
 
@@ -82,16 +84,22 @@ def install(
     python: str,
     *,
     builder: str | None = None,
+    day: date | None = None,
     index: str | None = None,
 ) -> None:
-    """Installs one package alone. Only with `builder`, which is that Python, may it be built."""
+    """Installs one package alone.
+
+    Only with `builder`, which is that Python, may it be built. It then gets the tools of `day`.
+    """
     command = ["install", "-r", "-", "--no-deps", f"--target={target}"]
-    for_another = [f"--python-version={python}", LINUX, "--only-binary=:all:"]
+    for_another = [f"--python-version={with_last_patch(python)}", LINUX, "--only-binary=:all:"]
     command += [f"--python={builder or sys.executable}", *([] if builder else for_another)]
     # The cache would keep an address with its variables filled in, and so would uv's own note.
     command += ["--no-cache" if "${" in requirement else f"--cache-dir={sources.cache / 'uv'}"]
-    with tempfile.TemporaryDirectory() as scratch:
-        _run(sources, command, [requirement], scratch, {"UV_INDEX": index} if index else {})
+    command += [not_after(day)] if day else []
+    _run(
+        sources, command, [requirement], {"PYTHONPATH": ""} | ({"UV_INDEX": index} if index else {})
+    )
     for note in target.glob("*.dist-info/direct_url.json"):
         note.unlink()
 
@@ -104,17 +112,15 @@ def _run(
     sources: Sources,
     command: Sequence[str],
     requirements: Sequence[str],
-    scratch: str,
-    variables: Mapping[str, str] | None = None,
+    variables: Mapping[str, str],
 ) -> str:
     from uv import find_uv_bin
 
-    shutil.copy(lenient_setup.__file__, Path(scratch, "sitecustomize.py"))
     with sources.client_environment() as environment:
         done = subprocess.run(
             [find_uv_bin(), "pip", *command, "--quiet", *index_options(sources.settings)],
             input="\n".join(map(sources.addresses.fill, requirements)),
-            env={**environment, "PYTHONPATH": scratch, **(variables or {})},
+            env={**environment, **variables},
             capture_output=True,
             encoding="utf-8",
             errors="replace",
@@ -122,7 +128,7 @@ def _run(
     if done.returncode == 0:
         return done.stdout
     message = sources.redact(" ".join(done.stderr.split()).removeprefix("error: "))
-    raise_if_local(message, sources.cache.parent, scratch)
+    raise_if_local(message, sources.cache.parent, tempfile.gettempdir())
     if len(message) > 1200:  # a traceback, or a long chain of reasons: either ends with the point
         message = f"{message[:500]} [...] {message[-700:]}"
     is_refused = "could not be queried" in message

@@ -34,7 +34,8 @@ def issue_document(found: Json, gpu: Gpu | None, workload: WorkloadText) -> Docu
         shown = WorkloadText(name="replay", command="python repro.py", script=shrunk["script"])
         traceback = shrunk["traceback"] or located["error_at_location"]
     yield Section("To reproduce", list(reproduction_listings(shown, traceback)))
-    yield Section("What was tried", [Paragraph(_tried(located, steps.get("mitigate"), shrunk))])
+    tried_out = [_tried(located, steps.get("mitigate"), shrunk), *map(_culprit, found["culprits"])]
+    yield Section("What was tried", [Paragraph(tried_out)])
     yield Section("Versions", [Paragraph(f"{stack}, on {gpu or 'the CPU'}.")])
     yield from folded_script(shown)  # with a replay, the user's own code need not be published
     yield from _details(found, workload.command)
@@ -99,6 +100,15 @@ def _tried(located: Json, mitigated: Json | None, shrunk: Json | None) -> Text:
     if len(failing) > len(likely):
         parts.append(" All the switches that do not help are listed below.")
     return parts
+
+
+def _culprit(culprit: Json) -> Text:
+    bad, good = culprit["first_bad"] or culprit["bad"], culprit["last_good"] or culprit["good"]
+    return [
+        " It fails with ",
+        Code(culprit["name"]),
+        f" {bad or 'missing'}, and not with {good or 'none'}.",
+    ]
 
 
 def _details(found: Json, command: str) -> Iterator[Block]:

@@ -24,6 +24,8 @@ from runner.views.document import (
 from runner.views.json_output import Json, bound_in, facts_in
 from runner.views.wording import (
     OWN_SEED,
+    change_text,
+    component_name,
     describe,
     device_heading,
     device_warnings,
@@ -32,8 +34,6 @@ from runner.views.wording import (
     percent_above,
     problem_sections,
 )
-
-_NAMES = {"cuda": "CUDA", "cudnn": "cuDNN", "python": "Python"}
 
 
 def bisect_document(found: Json, gpu: Gpu | None) -> Document:
@@ -62,12 +62,8 @@ def bisect_document(found: Json, gpu: Gpu | None) -> Document:
     yield from device_warnings(gpu, found["has_idle_passes"])
 
 
-def _name(component: str) -> str:
-    return _NAMES.get(component, component)
-
-
 def _at(found: Json, value: str) -> str:
-    return f"{_name(found['axis'])} {value}"
+    return f"{component_name(found['axis'])} {value}"
 
 
 def _confidence(search: Json) -> str:
@@ -84,7 +80,7 @@ def _trials(found: Json, search: Json) -> Section:
     body += [Command("log", search["log"])] if search["log"] else []
     summary = f": {search['summary']}" if search["summary"] else ""
     heading: Text = [Styled(Code(search["workload"]), "strong"), summary]
-    return Section(heading, [*body, Plot(_name(found["axis"]), points)])
+    return Section(heading, [*body, Plot(component_name(found["axis"]), points)])
 
 
 def _change(found: Json, search: Json, change: Json, name: Text) -> Conclusion:
@@ -93,6 +89,7 @@ def _change(found: Json, search: Json, change: Json, name: Text) -> Conclusion:
     heading = [f"{change['verdict'].capitalize()}: ", name, f" {verb} failing {span}"]
     lines = [*_boundary(found, search, change), *_blame(change, bool(found["stopped"]))]
     body: list[Block] = [Paragraph(line) for line in lines]
+    body += [Command("to undo it", line) for line in change["fix"]]
     body += [Command("workarounds", change["mitigate"])] if change["mitigate"] else []
     return Conclusion("bad", [heading, _confidence(search)], body, [ErrorLine(search["error"])])
 
@@ -114,10 +111,7 @@ def _boundary(found: Json, search: Json, change: Json) -> Iterator[Text]:
 
 
 def _blame(change: Json, was_cut_short: bool) -> Iterator[Text]:
-    changed = (
-        f"{_name(each['name'])} {each['before'] or 'none'} to {each['after'] or 'none'}"
-        for each in change["changed"]
-    )
+    changed = (change_text(**each) for each in change["changed"])
     yield f"What changed: {', '.join(changed) or 'nothing that was measured'}."
     failing_side = "after" if change["verdict"] == "regression" else "before"
     for hybrid in change["separated_by"]:
@@ -126,7 +120,7 @@ def _blame(change: Json, was_cut_short: bool) -> Iterator[Text]:
         else:
             why = Private(f": {hybrid['reason']}") if hybrid.get("reason") else ""
             yield [Code(hybrid["id"]), " could not tell", why]
-    names = [_name(suspect) for suspect in change["suspects"]]
+    names = [component_name(suspect) for suspect in change["suspects"]]
     if len(names) == 1:
         yield f"The change that matters is that of {names[0]}."
     elif not names:

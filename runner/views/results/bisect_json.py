@@ -1,6 +1,7 @@
 """What `bisect --json` prints. It is also stored, and the bisect's document is made from it."""
 
 from runner.investigations.bisect import Bisection, FaultResult
+from runner.investigations.undoing import culprits_of, fix_for
 from runner.search.rates import rate_ruled_out
 from runner.views.json_output import Json, bound_json, gpu_json
 from runner.views.next_commands import Commands
@@ -17,6 +18,8 @@ def bisect_json(result: Bisection, commands: Commands) -> Json:
         "verdict": result.verdict,
         "confidence": first.answer.confidence,
         **{key: changes[0][key] if changes else None for key in _OF_THE_FIRST_CHANGE},
+        "culprits": changes[0]["culprits"] if changes else [],
+        "fix": changes[0]["fix"] if changes else [],
         "changes": changes,
         "remaining": [_stack(result, index) for index in first.answer.left_open],
         "untested": [
@@ -68,6 +71,8 @@ def _change(result: Bisection, fault: FaultResult, commands: Commands) -> Json:
         "after": _stack(result, answer.after),
         "component": blame.component,
         "suspects": blame.suspects,
+        "culprits": [each._asdict() for each in culprits_of(result, fault)],
+        "fix": fix_for(result, fault),
         "changed": [{"name": d.name, "before": d.before, "after": d.after} for d in blame.changed],
         "separated_by": [
             result.facts_of(hybrid.stack).model_dump()

@@ -22,9 +22,16 @@ from runner.views.document import (
     Tone,
 )
 from runner.views.json_output import Json, bound_in
-from runner.views.wording import OWN_SEED, device_heading, device_warnings, grouped, percent_above
+from runner.views.results.reproduction import subject_of
+from runner.views.wording import (
+    OWN_SEED,
+    component_name,
+    device_heading,
+    device_warnings,
+    grouped,
+    percent_above,
+)
 
-_NAMES = {"cuda": "CUDA", "python": "Python"}
 _LONGEST = 160
 
 
@@ -58,7 +65,7 @@ def culprit_conclusions(found: Json, gpu: Gpu | None) -> Iterator[Conclusion]:
     error: list[Block] = [ErrorLine(found["error"])] if found["error"] else []
     limits = [*_suspicions(found), *_not_varied(found), *map(Paragraph, found["assumed"])]
     if found["culprits"]:
-        confidence = f" ({percent_below(found['confidence'])} confidence)"
+        confidence = f", with {percent_below(found['confidence'])} confidence"
         body = [*error, *fix_blocks(found), *_evidence(found), *limits]
         body += [Command("log", found["log"])] if found["log"] else []
         yield Conclusion("bad", [headline(found), confidence], body)
@@ -67,8 +74,16 @@ def culprit_conclusions(found: Json, gpu: Gpu | None) -> Iterator[Conclusion]:
         yield Conclusion(tone, heading, [*error, *map(Paragraph, filter(None, text)), *limits])
 
 
+def without_culprit(found: Json) -> Iterator[Block]:
+    """For `diagnose`, whose other steps may yet explain the failure."""
+    yield Paragraph(
+        ["No package or variable was shown to be at fault. ", Private(found["reason"] or "")]
+    )
+    yield from _suspicions(found)
+
+
 def headline(found: Json) -> Text:
-    workload = Code(found["workload"])
+    workload = subject_of(found)
     if any(fault["proved"] for fault in found["installation"]):
         return [workload, " fails through a fault of its installation"]
     causes = []
@@ -81,7 +96,7 @@ def headline(found: Json) -> Text:
 
 
 def _name(difference: Json) -> str:
-    return _NAMES.get(difference["name"], str(difference["name"]))
+    return component_name(difference["name"])
 
 
 def _change(culprit: Json) -> str:
@@ -92,6 +107,8 @@ def _change(culprit: Json) -> str:
         return f"{name}={bad}"
     if good == bad:
         return f"another build of {name} {bad}"
+    if culprit["first_bad"] not in (None, bad):
+        return f"{name} {bad} (since {culprit['first_bad']})"
     return f"{name} {bad}" + " being installed" * (good is None)
 
 
@@ -152,7 +169,7 @@ def _releases(culprit: Json) -> str:
 
 def _no_culprit(found: Json, gpu: Gpu | None) -> tuple[Tone, Text, list[Text]]:
     workload, (good, bad) = (
-        Code(found["workload"]),
+        subject_of(found, is_first=False),
         (found[k]["value"] for k in ("before", "after")),
     )
     reason = found["reason"] and Private(found["reason"])

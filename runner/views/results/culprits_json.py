@@ -33,6 +33,7 @@ def comparison_json(result: Comparison, commands: Commands | None = None) -> Jso
         "culprits": [_culprit(each, result) for each in result.culprits],
         "fix": commands_between(bad, fixed) if bad and fixed else [],
         "fix_passed": judge.tally(fixed).passes if fixed else None,
+        "fixed_stack": _end("the fix", fixed, judge) if fixed else None,
         "broke_on": result.broke_on and str(result.broke_on),
         "before": ends[0],
         "after": ends[1],

@@ -6,16 +6,18 @@ from typing import NamedTuple
 from runner.diagnosis.faults import commonest, name_faults, rank
 from runner.investigations.cells import Cell, Run
 from runner.investigations.comparing import confounded, odd_cards
+from runner.investigations.contrast import Contrast, nearest
 from runner.investigations.expectations import how_unexpected
 from runner.model.failure import Failure
-from runner.model.units import count, format_duration
+from runner.model.units import abridged, count, format_duration
 from runner.search.rates import CONFIDENCE, chance_of_luck, rate_ruled_out, trials_to_rule_out
 from runner.views.document import Block, Code, Command, Conclusion, ErrorLine, Paragraph, Text
 from runner.views.next_commands import RunCommands
 from runner.views.results.run_table import bound_of, cell_name
-from runner.views.wording import OWN_SEED, grouped, listed, percent_above
+from runner.views.wording import OWN_SEED, change_text, grouped, listed, percent_above
 
 _MOST_STACKS, _MOST_WORKLOADS, _MOST_FAULTS = 4, 6, 5
+_MOST_CHANGES = 60
 _RARE = 0.1  # the failure rate that the suggested longer run would rule out
 _LONG_SECONDS = 60
 _SAME_HOST = "A stack varies neither the driver nor the operating system"
@@ -35,7 +37,7 @@ _Fault = Sequence[_Occurrence]
 def run_conclusions(run: Run, commands: RunCommands | None = None) -> Iterator[Conclusion]:
     faults = _faults(run)
     for fault in faults[:_MOST_FAULTS]:
-        yield _of_fault(fault, run)
+        yield _of_fault(fault, run, commands)
     if others := faults[_MOST_FAULTS:]:
         stacks = _labels(each.cell for fault in others for each in fault)
         yield Conclusion("bad", count(len(others), "more fault"), [_stacks("In ", stacks)])
@@ -100,7 +102,7 @@ def _faults(run: Run) -> list[_Fault]:
     return sorted(faults.values(), key=importance)
 
 
-def _of_fault(fault: _Fault, run: Run) -> Conclusion:
+def _of_fault(fault: _Fault, run: Run, commands: RunCommands | None) -> Conclusion:
     names = _workloads(each.cell for each in fault)
     cells = (c for c in run.cells if c.workload.name in names and c.status != "skipped")
     tried = [row for row in grouped(cells, _row_of).values() if any(c.trials for c in row)]
@@ -122,7 +124,23 @@ def _of_fault(fault: _Fault, run: Run) -> Conclusion:
     verb = "fails" if len(names) == 1 else "fail"
     rest = f" {verb} on {len(failed)} of {count(len(tried), 'stack')}: {failure.summary}"
     heading = [listed(names, _MOST_WORKLOADS), rest]
-    return Conclusion("bad", heading, list(map(Paragraph, body)), [ErrorLine(failure.line)])
+    blocks: list[Block] = list(map(Paragraph, body))
+    failing = {each.cell.stack.id: each.cell for each in fault}
+    others = passed or [row[0] for row in tried if row[0].stack.id not in failing]
+    if contrast := nearest(failing.values(), others):
+        blocks.append(Paragraph(_what_differs(contrast)))
+        if commands and passed and len(contrast.changed) > 1:
+            blocks.append(
+                Command("to find which", commands.between(contrast.other, contrast.failing))
+            )
+    return Conclusion("bad", heading, blocks, [ErrorLine(failure.line)])
+
+
+def _what_differs(contrast: Contrast) -> Text:
+    changes = [change_text(each.name, each.before, each.after) for each in contrast.changed]
+    listing = abridged(changes, _MOST_CHANGES) if changes else "no version that was measured"
+    ends = Code(contrast.other.stack.label), Code(contrast.failing.stack.label)
+    return ["What differs from ", ends[0], " to ", ends[1], f": {listing}."]
 
 
 def _row_of(cell: Cell) -> tuple[str, str]:
