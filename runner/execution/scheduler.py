@@ -95,6 +95,9 @@ class Scheduler:
             self._workloads_seen_to_run.add(variant.workload.name)
         return found
 
+    def log_of(self, trial: TrialResult) -> str:
+        return trial.observation.log or self._store.find(trial.id).observation.log
+
     def describe(self, variant: Variant) -> VariantInfo:
         info, workload = VariantInfo(), variant.workload
         with self._remembering_problem(variant):

@@ -84,6 +84,9 @@ class Trials(Protocol):
     def stored(self, variant: Variant) -> Sequence[TrialResult]:
         """Returns the trials of all runs that have the variant's key, each seed once."""
 
+    def log_of(self, trial: TrialResult) -> str:
+        """Returns its output, which a trial from `stored` comes without."""
+
     def describe(self, variant: Variant) -> VariantInfo:
         """Builds, measures and probes the variant's stack, as far as that is possible."""
 

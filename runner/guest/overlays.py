@@ -19,6 +19,7 @@ from .workspace import unpack
 
 OVERLAY_VARIABLE = "CUDAMATRIX_OVERLAY"
 _LIBRARY = re.compile(r"\.so[.\d]*$")
+_BYTECODE = re.compile(r"/__pycache__/([^./]+)\.[^/]*pyc$")
 _OF_CUDA = re.compile(r"torch|nvidia[-_]")
 _STARTS_PYTHON = re.compile(rb"#!(/bin/sh\n'''exec' )?[^\n]*python")
 
@@ -118,7 +119,7 @@ class _Links:
             ):
                 libraries.update(map(os.path.dirname, filter(_LIBRARY.search, files)))
         gone, kept = _with_folders(gone), _with_folders(kept)
-        self._hidden = gone - kept
+        self._gone, self._hidden = gone, gone - kept
         self._opened = (gone & kept) | _with_folders(libraries)
         self._own_paths = [os.fsencode(str(folder)) for folder in own]
 
@@ -156,4 +157,7 @@ class _Links:
                 re.search(re.escape(own) + b"/?['\"\n]", text + b"\n") for own in self._own_paths
             ):
                 return False
+        # Bytecode is only checked by its source's size and second, which another release can share.
+        if _BYTECODE.sub(r"/\1.py", path) in self._gone and path.endswith(".pyc"):
+            return False
         return path not in self._hidden and not path.endswith(("/.lock", "/CACHEDIR.TAG"))

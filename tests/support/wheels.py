@@ -1,5 +1,7 @@
 """Tiny wheels that stand in for gigabyte ones."""
 
+import base64
+import hashlib
 import io
 import zipfile
 
@@ -26,7 +28,7 @@ def initial_seed():
 """
 
 
-def wheel(name, version, files=None, requires=(), tag="py3-none-any"):
+def wheel(name, version, files=None, requires=(), tag="py3-none-any", is_hashed=False):
     """Its file name and content, the same on every call."""
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
@@ -35,12 +37,19 @@ def wheel(name, version, files=None, requires=(), tag="py3-none-any"):
     files[f"{stem}.dist-info/METADATA"] = "\n".join(metadata) + "\n"
     files[f"{stem}.dist-info/WHEEL"] = f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n"
     record = f"{stem}.dist-info/RECORD"
-    files[record] = "".join(f"{path},,\n" for path in [*files, record])
+    lines = [f"{path},{_hash(text) if is_hashed else ','}\n" for path, text in files.items()]
+    files[record] = "".join([*lines, f"{record},,\n"])
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for path, text in files.items():
             archive.writestr(zipfile.ZipInfo(path), text)
     return f"{stem}-{tag}.whl", content.getvalue()
+
+
+def _hash(text):
+    data = text if isinstance(text, bytes) else text.encode()
+    sha256 = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+    return f"sha256={sha256},{len(data)}"
 
 
 def torch_files(version, cuda, cudnn=7605):

@@ -157,7 +157,7 @@ class Differences:
         """Those that its error names, and then those of its traceback, from the inside out."""
         if not (trial and trial.failure):
             return []
-        trace = trace_of_failure(trial.failure.line, trial.observation.log)
+        trace = trace_of_failure(trial.failure.line, self._bases.trials.log_of(trial))
         files = [frame.file for frame in reversed(trace.frames)] if trace else []
         words = re.findall(r"[\w-]+", trial.failure.line.lower())
         words += (module.lower() for file in files for module in _IN_A_PACKAGE.findall(file))

@@ -5,7 +5,7 @@ from runner.model.environment import Environment
 from runner.model.units import abridged
 from runner.stacks.environments.commands import changed_packages, changed_variables
 
-_MOST_NAMED = 3
+_MOST_NAMED = 6
 
 
 def name_of(environment: Environment, result: Comparison) -> str:

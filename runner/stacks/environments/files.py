@@ -14,7 +14,8 @@ from runner.model.text_files import read_text, shown
 from runner.stacks.environments import freezes, locks, snapshots
 from runner.stacks.environments.installed import EDITABLE
 from runner.stacks.environments.listing import Listing
-from runner.stacks.project.requirement_files import read_requirements
+from runner.stacks.project.packages import ProjectRequirements
+from runner.stacks.project.requirement_files import read_conda_environment, read_requirements
 from runner.stacks.yaml_files.document import read_document
 
 _MOST_MEGABYTES = 20  # a lock lists every wheel of every platform
@@ -30,7 +31,7 @@ def read_listing(path: Path) -> Listing:
         elif _TOML_LOCK.search(text):
             locks.read_lock(tomli.loads(text), listing)
         elif re.search(r"(?m)^dependencies:", text):
-            _read_conda_environment(path, listing)
+            _read_conda_file(path, listing)
         elif path.suffix.lower() in (".toml", ".py"):
             freezes.add_requirements(read_requirements([path]), listing)
         else:
@@ -69,9 +70,9 @@ def _read_own_lock(lock: Lock, listing: Listing) -> None:
         listing.add(each.name, Package(version=each.version, link=each.url))
 
 
-def _read_conda_environment(path: Path, listing: Listing) -> None:
+def _read_conda_file(path: Path, listing: Listing) -> None:
     """`conda env export` names each package's build, and a file written by hand does not."""
-    requirements = read_requirements([path])
+    read_conda_environment(path, requirements := ProjectRequirements())
     document: Any = read_document(path).data
     exact = [entry.split("=") for entry in document["dependencies"] if isinstance(entry, str)]
     if exact and all(len(parts) == 3 and all(parts) for parts in exact):

@@ -12,6 +12,7 @@ from runner.stacks.environments.installed import EDITABLE, FROM_A_FOLDER
 from runner.stacks.environments.listing import Listing
 
 Json = dict[str, Any]
+_MOST_RELEASES = 20  # of one package
 
 
 def read_lock(lock: Json, listing: Listing) -> None:
@@ -20,7 +21,9 @@ def read_lock(lock: Json, listing: Listing) -> None:
     asked = lock.get("requires-python") or lock.get("metadata", {}).get("python-versions")
     listing.is_complete, listing.python_hint = True, asked and _specifier(asked)
     needed_when = _markers_of_dependents(packages)
-    names = [each["name"] for each in packages]
+    releases = defaultdict(list)
+    for each in packages:
+        releases[each["name"]].append(each)
     for each in packages:
         if "virtual" not in each.get("source", {}):
             name, own = each["name"], each.get("marker") or each.get("markers")
@@ -28,7 +31,7 @@ def read_lock(lock: Json, listing: Listing) -> None:
                 list(own.values()) if isinstance(own, dict) else [own],
                 each.get("resolution-markers", [None]),
                 needed_when.get(name, [None]),
-                [_python_marker(each) if names.count(name) > 1 and not own else None],
+                [None if own else _python_marker(each, releases[name][:_MOST_RELEASES])],
             ]
             either = (" or ".join(f"({text})" for text in c) for c in conditions if all(c))
             listing.add(name, _package(each, listing), " and ".join(f"({e})" for e in either))
@@ -41,10 +44,17 @@ def _specifier(text: str) -> str:
     return text if is_plain else f">={oldest[1]}" if oldest else ""
 
 
-def _python_marker(package: Json) -> str | None:
-    """An old Poetry says only which Pythons each release runs on, and lists the newest last."""
-    oldest = re.search(r">=\s*(\d+\.\d+)", package.get("python-versions", ""))
-    return f"python_version >= '{oldest[1]}'" if oldest else None
+def _python_marker(package: Json, releases: list[Json]) -> str | None:
+    """An old Poetry says only which Pythons each release runs on. The newest that fits is taken."""
+
+    def oldest(release: Json) -> int:
+        found = re.search(r">=\s*3\.(\d+)", release.get("python-versions", ""))
+        return int(found[1]) if found else 0
+
+    if len(releases) < 2 or not any(map(oldest, releases)):
+        return None
+    end = min((minor for minor in map(oldest, releases) if minor > oldest(package)), default=99)
+    return f"python_version >= '3.{oldest(package)}' and python_version < '3.{end}'"
 
 
 def _markers_of_dependents(packages: list[Json]) -> dict[str, list[str | None]]:

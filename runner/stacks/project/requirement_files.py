@@ -26,7 +26,7 @@ def read_requirements(paths: Sequence[Path], project: Path | None = None) -> Pro
     for path in paths:
         root = project if project and path.is_relative_to(project) else path.parent
         if path.suffix.lower() in (".yml", ".yaml"):
-            _read_environment(path, requirements)
+            read_conda_environment(path, requirements)
         elif path.suffix.lower() in (".toml", ".py"):
             python_project.read(path, requirements)
             if (path.parent / "src").is_dir():  # its package cannot be imported in place
@@ -36,7 +36,7 @@ def read_requirements(paths: Sequence[Path], project: Path | None = None) -> Pro
     return requirements
 
 
-def _read_environment(path: Path, requirements: ProjectRequirements) -> None:
+def read_conda_environment(path: Path, requirements: ProjectRequirements) -> None:
     document = read_document(path)
     document.path = Path(shown(path))
     listed = document.data.get("dependencies") if isinstance(document.data, dict) else None

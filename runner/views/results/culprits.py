@@ -1,5 +1,6 @@
 """What a search between two environments found. It is read from the JSON, as a stored one is."""
 
+import re
 from collections.abc import Iterator
 
 from runner.model.gpu import Gpu
@@ -33,6 +34,7 @@ from runner.views.wording import (
 )
 
 _LONGEST = 160
+_SWAPPED_IN = re.compile(r"/\S*/overlays/\w+/lib/python[\d.]+/site-packages/")
 
 
 def culprits_document(found: Json, gpu: Gpu | None) -> Document:
@@ -62,7 +64,7 @@ def environments_section(found: Json) -> Section:
 
 
 def culprit_conclusions(found: Json, gpu: Gpu | None) -> Iterator[Conclusion]:
-    error: list[Block] = [ErrorLine(found["error"])] if found["error"] else []
+    error: list[Block] = [ErrorLine(_SWAPPED_IN.sub("", found["error"]))] if found["error"] else []
     limits = [*_suspicions(found), *_not_varied(found), *map(Paragraph, found["assumed"])]
     if found["culprits"]:
         confidence = f", with {percent_below(found['confidence'])} confidence"
@@ -137,7 +139,7 @@ def _evidence(found: Json) -> Iterator[Block]:
             f"To run at all with that, the good end also needs its {abridged(companions)}."
         )
     if others := max(0, len(found["differences"]) - len(found["culprits"]) - len(companions)):
-        yield Paragraph(f"It fails without the {count(others, 'other difference')}.")
+        yield Paragraph(f"{count(others, 'other difference')} can be left out, and it still fails.")
 
 
 def _tallies(culprit: Json) -> str:
