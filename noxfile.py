@@ -80,6 +80,12 @@ def builds(session: nox.Session) -> None:
 
 
 @nox.session
+def swaps(session: nox.Session) -> None:
+    """Time the swap of a small package beside torch 2. Add `-- local` for one engine."""
+    tool(session, "python", "-m", "benchmarks.swap_speed", *session.posargs)
+
+
+@nox.session
 def scale(session: nox.Session) -> None:
     """Measure memory under large inputs, and the growth of `list` and `report`."""
     tool(session, "python", "-m", "benchmarks.scale", *session.posargs)
@@ -90,6 +96,7 @@ def searches(session: nox.Session) -> None:
     """Simulate bisects, beside git-bayesect, and mitigations. Add `-- 200` for fewer."""
     tool(session, "python", "benchmarks/bisect_trials.py", *session.posargs)
     tool(session, "python", "benchmarks/false_cures.py", *session.posargs)
+    tool(session, "python", "-m", "benchmarks.culprit_trials", *session.posargs)
 
 
 @nox.session

@@ -120,7 +120,7 @@ def test_swapped_packages_are_as_after_a_real_install(project, releases, tmp_pat
         "a.py",
         """import importlib.metadata as m, importlib.util as u, subprocess, sys, space.a, space.b
 n = space.a.VERSION
-if (m.version("space-a"), f"only{n}" in sys.modules, u.find_spec(f"only{3 - n}")) != (str(n), True, None):
+if (m.version("space-a"), f"only{n}" in sys.modules) != (str(n), True) or u.find_spec(f"only{3 - n}"):
     raise OSError("a mixture of two releases")
 if bool(u.find_spec("lone1")) != ("lone1" in [d.name for d in m.distributions()]):
     raise OSError("half removed")
@@ -208,8 +208,9 @@ def test_it_goes_on_after_ctrl_c(project, releases, tmp_path):
     hold.touch()
     project.write(
         "a.py",
-        f"import metrics, os, time\nif metrics.VERSION == '0.3' and os.path.exists({str(hold)!r}):\n"
-        f"    open({str(hold)!r}, 'w').write('x')\n    time.sleep(60)\nmetrics.count()\n",
+        f"import metrics, os, time\nhold = {str(hold)!r}\n"
+        "if metrics.VERSION == '0.3' and os.path.exists(hold):\n"
+        "    open(hold, 'w').write('x')\n    time.sleep(60)\nmetrics.count()\n",
     )
     process = project.begin("bisect", "--good", good, "--bad", bad, "--script", "a.py")
     wait_until(hold.read_text)
