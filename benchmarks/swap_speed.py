@@ -26,7 +26,9 @@ def measure(engines: list[str]) -> Iterator[Target]:
             for end, version in (("good", "4.32.0"), ("bad", "4.66.0")):
                 (folder / end).write_text(f"torch=={TORCH}\nnumpy<2\ntqdm=={version}\n")
             ends = ["--good=good", "--bad=bad", "--python=3.11", f"--engine={engine}"]
-            found = json.loads(cudamatrix(folder, "bisect", "--json", *ends, "--script=work.py").output)
+            found = json.loads(
+                cudamatrix(folder, "bisect", "--json", *ends, "--script=work.py").output
+            )
             if found["fix"] != ["pip install tqdm==4.49.0"]:
                 sys.exit(f"The search went wrong: {found['reason'] or found['fix']}")
             with read_store(store_path(folder)) as store:

@@ -92,7 +92,7 @@ def unmeasured(environment: Environment, stack: Stack) -> Measured:
     return Measured(facts, None)
 
 
-def read_installation(session: Session, env: Changes, packages: Changes) -> Installation:
+def read_installation(session: Session, env: Changes, packages: Changes | None) -> Installation:
     return Installation(**_probe(session, ("installation",), env, packages=packages)[1])
 
 
@@ -104,7 +104,9 @@ def _probe(
     packages: Changes | None = None,
 ) -> tuple[Observation, dict[str, Any]]:
     argv = ("python", "-m", f"{GUEST_PACKAGE}.probe", *question)
-    spec = TrialSpec(argv=argv, deadline=_DEADLINE, env=dict(env), packages=dict(packages or {}))
+    spec = TrialSpec(
+        argv=argv, deadline=_DEADLINE, env=dict(env), packages=dict(packages or {}) or None
+    )
     seen = session.run(spec, _unheard, on_wait)
     for line in seen.log.splitlines():
         if line.startswith(MARK):

@@ -39,7 +39,7 @@ class PackageCache:
 
     def folder(self, name: str, package: Package, python: str) -> Path:
         python = truncate(python, 2)
-        can_copy = package.path and f"/python{python}/" in package.path
+        can_copy = package.path and (package.fixed or f"/python{python}/" in package.path)
         key = digest([name, str(package), python, can_copy and package.content])[:12]
         folder = self._root / f"{name}-{re.sub(r'[^0-9a-z.]', '', package.version)[:40]}-{key}"
         if folder in self._failed:
@@ -68,6 +68,17 @@ class PackageCache:
         own = package_from(found[name].describe())
         known = {"version": package.version or own.version}
         return package.model_copy(update=known | {"requires": own.requires, "modules": own.modules})
+
+    def as_published(self, name: str, package: Package, python: str) -> Package:
+        """What its index has by that version, where that is not what was installed."""
+        if package.content and not (package.link or package.fixed):
+            with suppress(StackUnavailable):
+                published = Package(version=package.version)
+                found = distributions.by_name([self.folder(name, published, python)])[name]
+                if found.content() != package.content:
+                    own = self.described(name, published, python)
+                    return own.model_copy(update={"content": found.content()})
+        return package
 
     def fetch_all(
         self, packages: Mapping[str, Package], python: str, subject: str
@@ -131,7 +142,9 @@ class PackageCache:
 
 def _copy(metadata: Path, target: Path) -> None:
     """Never a link, through which a trial could change the user's own files."""
-    for name in distributions.Distribution(metadata).files():
-        if os.path.isfile(source := metadata.parent / name):
+    found = distributions.Distribution(metadata)
+    files = {name: metadata.parent / name for name in found.files()}
+    for name, source in (files | {f"bin/{path.name}": path for path in found.programs()}).items():
+        if os.path.isfile(source):
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(source, target / name)

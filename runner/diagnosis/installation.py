@@ -28,9 +28,13 @@ class InstallationFault:
     packages: dict[str, Package | None] = field(default_factory=dict)
     variables: dict[str, str | None] = field(default_factory=dict)
 
-    @property
-    def has_remedy(self) -> bool:
-        return bool(self.packages or self.variables)
+    unseen: tuple[str, ...] = ()
+    """Its files, if none was seen to load. Their folder may then be to blame for another reason."""
+
+    def may_be_proved(self, log: str) -> bool:
+        """`log` is that of a trial which failed."""
+        is_involved = not self.unseen or any(file in log for file in self.unseen)
+        return bool(self.packages or self.variables) and is_involved
 
     def remedied(self, environment: Environment) -> Environment:
         new = environment.with_packages(self.packages).with_variables(self.variables)
@@ -61,8 +65,9 @@ def _shadowed(seen: Installation, environment: Environment) -> Iterator[Installa
         text += f" It also offers {abridged(others, 4)}." if others else ""
         entries = re.split("[: ]", (environment.variables or {}).get(variable, ""))
         kept = [entry for entry in entries if entry and all(entry != f.entry for f in found)]
+        unseen = () if first.was_loaded else tuple(each.other for each in found)
         remedy: dict[str, str | None] = {variable: ":".join(kept) or None}
-        yield InstallationFault("shadowed", variable, text, first.other, variables=remedy)
+        yield InstallationFault("shadowed", variable, text, first.other, {}, remedy, unseen)
 
 
 def _overwritten(seen: Installation, environment: Environment) -> Iterator[InstallationFault]:

@@ -119,6 +119,10 @@ class Session:
         """Link each target to its source. `binds` are for an engine that has no container."""
         self.keeps_read_only = self._ask({"op": "mount", "links": links, "binds": binds})
 
+    def versions(self) -> dict[str, str]:
+        """Of its packages, by name. This is much quicker than `environment`."""
+        return dict(self._ask({"op": "versions"}))
+
     def environment(self) -> dict[str, Any]:
         """Its Python, system, packages and variables. Nothing is imported to find out."""
         return dict(self._ask({"op": "environment"}))
@@ -152,7 +156,7 @@ class Session:
 
     def run(self, spec: TrialSpec, on_line: OnLine, on_wait: OnLine | None = None) -> Observation:
         """`on_wait` hears that another command holds the GPU. By default `on_line` does."""
-        for folder in filter(None, spec.packages.values()):
+        for folder in filter(None, (spec.packages or {}).values()):
             self._offer_package(folder)
         request = {"op": "run", "spec": spec.model_dump(mode="json")}
         with holding_gpu(self._gpu, on_wait or on_line):

@@ -105,7 +105,7 @@ class Scheduler:
                 info.engine, info.inherited = worker.built.engine.name, worker.inherited
                 self._progress(variant).begin(_activity(variant))
                 info.facts = worker.measure(variant).facts
-                info.packages = worker.environment(workload).versions
+                info.packages = worker.versions(workload)
                 if not is_written_for(workload, framework := info.facts.framework):
                     raise StackUnavailable(f"{workload.name} is not written for {framework}.")
                 info.predicted = worker.predict_for(workload)
@@ -276,7 +276,7 @@ class Scheduler:
         ids, seed = self._trial_ids[variant.id], seed % SEEDS
         if seed in ids:
             return self._store.find(ids[seed]), False
-        worker.set_up(variant.bundle)
+        worker.set_up(variant)
         progress = replace(self._progress(variant), activity=_activity(variant))
         report = partial(_report, progress, label, workload.survive, monotonic())
         report("")

@@ -11,7 +11,7 @@ from runner.building.queue import BuiltStack
 from runner.context import Context
 from runner.engines.session import ForkDiscarded, Session
 from runner.execution.mounts import MountCopy, open_with_mounts
-from runner.execution.setups import SetUps
+from runner.execution.setups import Packages, SetUps
 from runner.model.events import OnLine
 from runner.model.gpu import Gpu
 from runner.model.text_files import shown
@@ -59,7 +59,7 @@ class SessionCache:
     def _has(self, sandbox: Sandbox) -> bool:
         return self._open is not None and self._open[0] == sandbox
 
-    def set_up(self, bundle: WorkloadBundle) -> None:
+    def set_up(self, bundle: WorkloadBundle, packages: Packages) -> None:
         """Leave a session that does not fit, and bring in its project if that is not there."""
         workload, wanted = bundle.workload, bundle.snapshot and bundle.snapshot.digest
         is_used_up = workload.isolation == "container" and self._has_run_a_trial
@@ -68,7 +68,7 @@ class SessionCache:
             self.close()
         if wanted and self._workspace is None:
             with ExitStack() as closer:
-                archive = self._setups.archive(bundle, closer)
+                archive = self._setups.archive(bundle, closer, packages)
                 if workload.setup and workload.sandbox.mounts:
                     self.close()  # it may have filled a mount since that was copied
                 with self.session(workload.sandbox) as session:
@@ -77,7 +77,7 @@ class SessionCache:
 
     def observe(self, bundle: WorkloadBundle, spec: TrialSpec, on_line: OnLine) -> Observation:
         is_alone = bundle.workload.isolation == "container"
-        self.set_up(bundle)
+        self.set_up(bundle, spec.packages)
         with self.session(bundle.workload.sandbox) as session:
             if is_alone and self._ptx_cache:
                 session.load(self._ptx_cache, "ptx_cache")

@@ -22,6 +22,7 @@ from runner.model.units import format_duration
 from runner.workloads.bundle import WorkloadBundle
 
 SETUPS_FOLDER = "setups"
+Packages = dict[str, str | None] | None
 _DEADLINE = 3 * 3600.0
 
 
@@ -38,10 +39,14 @@ class SetUps:
         self._built, self._gpu, self._context = built, gpu, context
         self._failed: dict[Path, StackUnavailable] = {}
         self._made_elsewhere = made_elsewhere
-        """By the bundle's digest."""
+        self._packages: dict[str, Packages] = {}
+        """Both are by the bundle's digest."""
 
-    def archive(self, bundle: WorkloadBundle, closer: ExitStack) -> IO[bytes]:
-        """What the trials start from."""
+    def archive(
+        self, bundle: WorkloadBundle, closer: ExitStack, packages: Packages = None
+    ) -> IO[bytes]:
+        """What the trials start from. It is made once, with the first trial's swapped packages."""
+        self._packages.setdefault(bundle.digest, packages)
         assert bundle.snapshot
         if bundle.digest in self._made_elsewhere:
             return closer.enter_context(self._made_elsewhere[bundle.digest].open("rb"))
@@ -69,6 +74,7 @@ class SetUps:
             spec.env,
         ]
         kind += [workload.sandbox.model_dump_json(), self._gpu and self._gpu.capability]
+        kind += filter(None, [self._packages[bundle.digest]])
         state = digest([bundle.snapshot.digest, spec.model_dump(mode="json")])
         return (
             self._context.settings.cache / SETUPS_FOLDER / digest(kind)[:16] / f"{state[:16]}.tar"
@@ -86,7 +92,8 @@ class SetUps:
                 copy.reset()
             session.load(bundle.snapshot.archive)
             session.trust(sources.certificates())
-            spec = spec.model_copy(update={"env": sources.for_pip() | spec.env})
+            env, packages = sources.for_pip() | spec.env, self._packages[bundle.digest] or None
+            spec = spec.model_copy(update={"env": env, "packages": packages})
             if problem := _failure_of(session, spec, progress, path.with_suffix(".log")):
                 self._failed[path] = problem
                 return

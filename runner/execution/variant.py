@@ -30,8 +30,8 @@ class Variant:
     bundle: WorkloadBundle
     env: Mapping[str, str | None] = field(default_factory=dict)
     """Variables that are added to the workload's own. None takes one away."""
-    packages: Mapping[str, Path | None] = field(default_factory=dict)
-    """Packages that take the place of the stack's own, each by its folder. None hides one."""
+    packages: Mapping[str, Path | None] | None = None
+    """Packages that take the place of the stack's own, as `TrialSpec` has them."""
     builtin_args: tuple[str, ...] = ()
     """Arguments that are added to those of a built-in workload."""
     timeout: float | None = None
@@ -67,10 +67,8 @@ class Variant:
     def swaps(self) -> list[object]:
         """What it changes besides the workload's settings. A folder's name tells its content."""
         unset = [name for name, value in sorted(self.env.items()) if value is None]
-        packages = [
-            [name, folder and folder.name] for name, folder in sorted(self.packages.items())
-        ]
-        return [*unset, *packages]
+        names = {name: folder and folder.name for name, folder in (self.packages or {}).items()}
+        return [*unset, *[names] * (self.packages is not None)]
 
     @cached_property
     def id(self) -> str:
@@ -85,7 +83,9 @@ class Variant:
         return spec.model_copy(update=changes | {"packages": self.package_folders})
 
     @property
-    def package_folders(self) -> dict[str, str | None]:
+    def package_folders(self) -> dict[str, str | None] | None:
+        if self.packages is None:
+            return None
         return {name: str(folder) if folder else None for name, folder in self.packages.items()}
 
 

@@ -92,7 +92,7 @@ class Worker:
         """By workload and reason: the seed with which that was last seen."""
         self._confirmed: set[tuple[str, str]] = set()
         self._inherited = built.engine.inherited(built.installed)
-        self._environment: Environment | None = None
+        self._versions: dict[str, str] | None = None
 
     @property
     def inherited(self) -> Mapping[str, str]:
@@ -115,18 +115,18 @@ class Worker:
 
         return self._persist(ask)
 
-    def set_up(self, bundle: WorkloadBundle) -> None:
-        self._persist(partial(self._sessions.set_up, bundle))
+    def set_up(self, variant: Variant) -> None:
+        self._persist(partial(self._sessions.set_up, variant.bundle, variant.package_folders))
+
+    def versions(self, workload: Workload) -> dict[str, str]:
+        """Of the stack's own packages."""
+        if self._versions is None:
+            self._versions = self._ask(workload, lambda session: session.versions())
+            self._sink.add(self.built.tested.model_copy(update={"packages": self._versions}))
+        return self._versions
 
     def environment(self, workload: Workload) -> Environment:
-        """What the stack itself holds."""
-        if self._environment is None:
-            self._environment = self._ask(
-                workload, partial(read_environment, stack=self.built.stack)
-            )
-            packages = self._environment.versions
-            self._sink.add(self.built.tested.model_copy(update={"packages": packages}))
-        return self._environment
+        return self._ask(workload, partial(read_environment, stack=self.built.stack))
 
     def installation(self, variant: Variant) -> Installation:
         env = {**variant.workload.env, **variant.env}
@@ -136,11 +136,13 @@ class Worker:
     def measure(self, variant: Variant) -> Measured:
         """It takes an import, so a variant's changes count only if they choose libraries."""
         workload, stack = variant.bundle.workload, self.built.stack
-        own = self.environment(workload)
+        self.versions(workload)
         env = workload.env | {
             k: v for k, v in variant.env.items() if k.startswith(("LD_", "PYTHON"))
         }
-        swapped = {k: v for k, v in variant.package_folders.items() if is_part_of_framework(k)}
+        swapped = {
+            k: v for k, v in (variant.package_folders or {}).items() if is_part_of_framework(k)
+        }
         key = digest([env, workload.sandbox.root, swapped, variant.is_users_environment])
         if key not in self._measured:
             question = partial(measure, stack=stack, lock=self._lock_for(variant), env=env)
@@ -152,7 +154,7 @@ class Worker:
             except CannotImport:
                 if workload.builtin or not variant.is_users_environment:
                     raise
-                self._measured[key] = unmeasured(own, stack)
+                self._measured[key] = unmeasured(self.environment(workload), stack)
         return self._measured[key]
 
     def _lock_for(self, variant: Variant) -> Lock | None:
@@ -183,7 +185,7 @@ class Worker:
         key = digest([variant.bundle.digest, workload.env])
         if key not in self._conditions:
             if workload.setup and any(mount.writable for mount in workload.sandbox.mounts):
-                self.set_up(variant.bundle)  # which may write there
+                self.set_up(variant)  # which may write there
             variables = (
                 None if inherited is None else inherited_digest({**inherited, **workload.env})
             )

@@ -31,6 +31,8 @@ def answer(request: Dict[str, Any], runner: TrialRunner, home: str) -> Any:
         return driver.ask("visible_gpus")
     if operation == "environment":
         return distributions.describe_environment()
+    if operation == "versions":
+        return distributions.versions()
     if operation == "package":
         return runner.folder.overlays.take(request["folder"])
     if operation == "mount":

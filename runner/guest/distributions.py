@@ -1,5 +1,6 @@
 """The packages in a folder such as site-packages, read from their metadata. None is imported."""
 
+import base64
 import contextlib
 import csv
 import hashlib
@@ -27,6 +28,15 @@ def canonical(name: str) -> str:
 def site_folders() -> List[Path]:
     """Those of this Python, in the order in which it looks."""
     return [Path(each) for each in sys.path if each.endswith("-packages") and os.path.isdir(each)]
+
+
+def sha256_of(path: Path) -> str:
+    """As a wheel's record has it."""
+    found = hashlib.sha256()
+    with path.open("rb") as file:
+        for chunk in iter(lambda: file.read(1 << 20), b""):
+            found.update(chunk)
+    return "sha256=" + base64.urlsafe_b64encode(found.digest()).decode().rstrip("=")
 
 
 def _text(path: Path) -> str:
@@ -80,11 +90,28 @@ class Distribution:
             return dict(json.loads(_text(self._info / "direct_url.json")))
         return {"dir_info": {"editable": True}} if self.path.suffix == ".egg-link" else {}
 
+    def programs(self) -> List[Path]:
+        rows = csv.reader(_text(self._info / "RECORD").splitlines())
+        return [
+            self.path.parent / row[0] for row in rows if row and re.match(r"(\.\./)+bin/", row[0])
+        ]
+
     def content(self) -> Optional[str]:
-        """A digest that tells two builds of one version apart."""
+        """A digest that tells two builds of one version apart, and an edited one from either."""
         own = [row for row in self.record() if row[1] and ".dist-info/" not in row[0]]
-        hashes = sorted(row[:2] for row in own if not re.match(r"bin/|.*\.pyc$", row[0]))
+        own = [row for row in own if not re.match(r"bin/|.*\.pyc$", row[0])]
+        installed = (self._info / "RECORD").stat().st_mtime_ns if own else 0
+        hashes = sorted((row[0], self._hash(*row, since=installed)) for row in own)
         return hashlib.sha256(ascii(hashes).encode()).hexdigest()[:16] if hashes else None
+
+    def _hash(self, name: str, recorded: str, size: str, since: int) -> str:
+        """Only a file that may have changed is read."""
+        path = "%s/%s" % (self.path.parent, name)
+        with contextlib.suppress(OSError):
+            seen = os.stat(path)
+            is_untouched = seen.st_mtime_ns <= since and size in (str(seen.st_size), "")
+            return recorded if is_untouched else sha256_of(Path(path))
+        return ""
 
     def describe(self) -> Json:
         tops = {re.split("[/.]", name)[0] for name in self.files() if "-info" not in name}
@@ -108,6 +135,10 @@ def all_in(folders: Iterable[Path]) -> List[Distribution]:
 def by_name(folders: Iterable[Path]) -> Dict[str, Distribution]:
     """Of two with one name, the first is the one that is imported."""
     return {each.name: each for each in reversed(all_in(folders))}
+
+
+def versions() -> Dict[str, str]:
+    return {name: each.version for name, each in by_name(site_folders()).items()}
 
 
 def describe_environment() -> Json:

@@ -1,8 +1,6 @@
 """Looking for faults of an installed environment: shadowed, overwritten and mismatched files."""
 
-import base64
 import contextlib
-import hashlib
 import json
 import mmap
 import os
@@ -125,8 +123,8 @@ def _fitting(path: Path, claims: Dict[str, Tuple[str, str]]) -> Set[str]:
         hashes = {name: sha256 for name, (sha256, own) in claims.items() if own in (size, "")}
         if len(set(hashes.values())) < 2:
             return set(hashes)
-        found = base64.urlsafe_b64encode(hashlib.sha256(path.read_bytes()).digest()).decode()
-        return {name for name, sha256 in hashes.items() if sha256 == "sha256=" + found.rstrip("=")}
+        found = distributions.sha256_of(path)
+        return {name for name, sha256 in hashes.items() if sha256 == found}
     return set()
 
 

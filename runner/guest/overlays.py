@@ -17,7 +17,6 @@ from typing import Dict, Iterable, List, Optional, Sequence, Set
 from . import distributions
 from .workspace import unpack
 
-OVERLAY_VARIABLE = "CUDAMATRIX_OVERLAY"
 _LIBRARY = re.compile(r"\.so[.\d]*$")
 _BYTECODE = re.compile(r"/__pycache__/([^./]+)\.[^/]*pyc$")
 _OF_CUDA = re.compile(r"torch|nvidia[-_]")
@@ -46,17 +45,20 @@ class Overlays:
         return folder in self._folders
 
     def python_with(self, packages: Dict[str, Optional[str]], set_up: Optional[Path]) -> Path:
-        """Each name maps to its folder, or to None if it is hidden. `set_up` has more packages."""
+        """Each name maps to its folder, or to None if it is hidden. `set_up` only adds others."""
         key = hashlib.sha256(ascii([sorted(packages.items()), set_up]).encode()).hexdigest()
         prefix = self._home / "overlays" / key[:12]
         if not prefix.exists():
             added = [self._folders[folder] for folder in packages.values() if folder]
-            own = [*filter(None, [set_up]), *distributions.site_folders()]
+            own = [*distributions.site_folders(), *filter(None, [set_up])]
             _Links(added, own, set(packages)).make(_new_environment(prefix))
             scripts = [folder / "bin" for folder in added]
             scripts += [set_up.parents[2] / "bin"] if set_up else []
             scripts += [Path(sysconfig.get_path("scripts")), Path(sys.executable).parent]
             _wrap_scripts(scripts, prefix / "bin")
+            for program in (path for folder in added for path in folder.glob("bin/*")):
+                if not (prefix / "bin" / program.name).exists():
+                    (prefix / "bin" / program.name).symlink_to(program)
         return prefix / "bin/python"
 
 
@@ -106,9 +108,11 @@ class _Links:
         gone: Set[str] = set()
         kept: Set[str] = set()
         libraries: Set[str] = set()
+        first = distributions.by_name(self._sources)
         for each in distributions.all_in(self._sources):
             files = ["%s/%s" % (each.path.parent, name) for name in each.files()]
-            if each.name in replaced and each.path.parent in own:
+            is_second = first[each.name].path.parent != each.path.parent
+            if is_second or (each.name in replaced and each.path.parent in own):
                 gone.update(files)
                 continue
             kept.update(files)

@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
+from .distributions import site_folders
 from .forking import Launch
-from .overlays import OVERLAY_VARIABLE, Overlays
+from .overlays import Overlays
 from .placeholders import Placeholders
+from .watcher import PREFIX_VARIABLE
 from .workspace import PtxCache, SavedInputs, Workspace, empty, remove
 
 Json = Dict[str, Any]
@@ -41,17 +43,17 @@ class TrialFolder:
         (home / "code/sitecustomize.py").write_text(_SITECUSTOMIZE % __package__)
 
     def prepare(self, spec: Json) -> Launch:
-        work, python = self.path / "work", sys.executable
+        work, python, set_up = self.path / "work", sys.executable, None
         if spec["workspace"]:
             self.workspace.restore()
-            if spec["is_setup"]:
-                self.workspace.add_environment()
-            work, python = self.workspace.project, str(self.workspace.python or python)
-        set_up = (
-            self.workspace.site_packages if spec["workspace"] and not spec["is_setup"] else None
-        )
-        if spec["packages"]:
+            work, set_up = self.workspace.project, self.workspace.site_packages
+        if spec["packages"] or (set_up and spec["packages"] is not None):
             python, set_up = str(self.overlays.python_with(spec["packages"], set_up)), None
+        if spec["is_setup"]:
+            overlay = Path(python).parents[1].glob("lib/python*/site-packages")
+            self.workspace.add_environment(overlay if spec["packages"] else site_folders())
+        if set_up or spec["is_setup"]:
+            python = str(self.workspace.python)
         self.ptx_cache.restore()
         _write_files(work, spec["files"])
         (self.path / "tmp").mkdir(parents=True)
@@ -93,7 +95,7 @@ class TrialFolder:
             "CUDAMATRIX_SEED": str(spec["seed"]),
             "CUDAMATRIX_UNSEEDED": "1",
             "CUDAMATRIX_REPORT": str(self.notes),
-            OVERLAY_VARIABLE: str(Path(python).parents[1]) if spec["packages"] else None,
+            PREFIX_VARIABLE: self._prefix(spec, python),
             **spec["env"],
         }
         environment = {name: value for name, value in merged.items() if value is not None}
@@ -106,6 +108,12 @@ class TrialFolder:
         ):
             environment[name] = os.pathsep.join(filter(None, [*first, environment.get(name)]))
         return environment
+
+    def _prefix(self, spec: Json, python: str) -> Optional[str]:
+        """The one that the command's Python must have, where that matters."""
+        if spec["packages"] is None or spec["is_setup"]:
+            return None
+        return sys.prefix if python == sys.executable else str(Path(python).parents[1])
 
     def clear(self) -> None:
         empty(self.path, keeping=self.path / "work")

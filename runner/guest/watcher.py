@@ -14,7 +14,13 @@ from .endings import note
 FRAMEWORKS = ("torch", "mxnet")
 TRACE_VARIABLE = "CUDAMATRIX_TRACE"
 IMPORTS_VARIABLE = "CUDAMATRIX_NOTE_IMPORTS"
+PREFIX_VARIABLE = "CUDAMATRIX_PREFIX"
 _GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+
+def _is_in_another_prefix() -> bool:
+    wanted = os.environ.get(PREFIX_VARIABLE)
+    return wanted is not None and os.path.realpath(wanted) != os.path.realpath(sys.prefix)
 
 
 class Watcher:
@@ -55,7 +61,7 @@ class Watcher:
         self.seed = int(os.environ["CUDAMATRIX_SEED"]) if is_command else None
         self.seed_all()
         self._note_gpus()
-        if is_command and os.environ.get("CUDAMATRIX_OVERLAY", sys.prefix) != sys.prefix:
+        if is_command and _is_in_another_prefix():
             note(other_python=sys.executable)
         for name in list(sys.modules):
             self._note_import(name)

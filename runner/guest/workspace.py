@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tarfile
 from pathlib import Path
-from typing import Dict, Iterator, Optional, Tuple
+from typing import Dict, Iterable, Iterator, Optional, Tuple
 
 OWNER_VARIABLE, OWNER_FILE = "CUDAMATRIX_OWNER", ".owner"
 TREE = "tree"
@@ -51,11 +51,10 @@ class Workspace:
             link.symlink_to(source)
         self._pristine = dict(_states(self._root))
 
-    def add_environment(self) -> None:
+    def add_environment(self, folders: Iterable[Path]) -> None:
         """So that `pip install` works in a set-up, and leaves the stack as it is."""
         subprocess.check_output([sys.executable, "-m", "venv", "--without-pip", str(self._venv)])
-        folders = [folder for folder in sys.path if folder.endswith("-packages")]
-        lines = "".join("import site; site.addsitedir(%a)\n" % folder for folder in folders)
+        lines = "".join("import site; site.addsitedir(%a)\n" % str(folder) for folder in folders)
         assert self.site_packages
         (self.site_packages / "zz_stack.pth").write_text(lines)
 

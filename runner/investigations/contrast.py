@@ -29,6 +29,9 @@ def nearest(failing: Iterable[Cell], others: Iterable[Cell]) -> Contrast | None:
         for other in some
         if other.stack.id != cell.stack.id
     ]
+    pairs = [
+        each for each in pairs if each.changed or (each.failing.packages and each.other.packages)
+    ]
     return min(pairs, key=lambda pair: len(pair.changed), default=None)
 
 

@@ -27,8 +27,11 @@ class TrialSpec(Record):
     deadline: float
     env: dict[str, str | None] = Field(default_factory=dict)
     """None takes a variable away."""
-    packages: dict[str, str | None] = Field(default_factory=dict)
-    """By name, the folder on the host of each package that is swapped in. None hides one."""
+    packages: dict[str, str | None] | None = None
+    """By name, the folder on the host of each package that is swapped in, or None to hide it.
+
+    Once it is given, even empty, neither a set-up nor another Python may bring other versions.
+    """
     files: dict[str, bytes] = Field(default_factory=dict)
     """Written into the trial's working folder."""
     workspace: str | None = None

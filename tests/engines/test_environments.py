@@ -222,6 +222,62 @@ def test_it_goes_on_after_ctrl_c(project, releases, tmp_path):
     assert (found["culprits"][0]["first_bad"], found["reused_trials"]) == ("0.3", so_far["trials"])
 
 
+def test_own_build_is_not_taken_for_the_published_release(project, releases, tmp_path):
+    good = make_environment(tmp_path / "good", metrics("0.1"))
+    bad = make_environment(tmp_path / "bad", package("metrics", "0.2", "# a fork"))
+    project.write("a.py", "from metrics import count\n")
+    found = bisect(project, good, bad)
+    assert (culprits(found), found["culprits"][0]["own_build"]) == (
+        {"metrics": ("0.1", "0.2", None)},
+        True,
+    )
+    assert found["fix"] == ["pip uninstall -y metrics", "pip install metrics==0.2"]
+
+    patched = make_environment(tmp_path / "patched", metrics("0.3"))
+    with next(patched.glob("lib/*/site-packages/metrics/__init__.py")).open("a") as file:
+        file.write("def count(): pass")
+    found = bisect(project, patched, make_environment(tmp_path / "new", metrics("0.4")))
+    assert (culprits(found), found["fix"]) == ({"metrics": ("0.3", "0.4", None)}, [])
+
+
+def test_python_is_blamed_only_if_a_clean_rebuild_agrees(project, releases, tmp_path, real_python):
+    old = tmp_path / "old"
+    subprocess.run([real_python / "env/bin/python", "-m", "venv", "--without-pip", old], check=True)
+    new = make_environment(tmp_path / "new")
+    (next(new.glob("lib/*/site-packages")) / "stray.pth").write_text(
+        "import os; os.environ['A'] = '1'"
+    )
+    project.write("a.py", "import os\n1 / ('A' not in os.environ)\n")
+    project.env["CUDAMATRIX_CONDA_CHANNEL"] = None
+    found = bisect(project, old, new, code=4)
+    assert (found["culprits"], "clean rebuild" in found["reason"]) == ([], True)
+
+
+def test_programs_set_up_and_a_second_breakage(project, releases):
+    for version in "12":
+        files = {f"tool-{version}.data/scripts/tool": f"#!/bin/sh\nexit {int(version) - 1}\n"}
+        releases.add(package("tool", version, files=files))
+    project.write(
+        "a.py", "import subprocess\nfrom metrics import count\nsubprocess.check_call('tool')\n"
+    )
+    project.write("good.txt", "metrics==0.2\nother==1\ntool==1\ntorch==1.6.0\n")
+    project.write("bad.txt", "metrics==0.3\nother==2\ntool==2\ntorch==1.6.0\n")
+    setup = "--setup", "python -c 'import other' && pip install -q metrics==0.1"
+    found = bisect(project, "good.txt", "bad.txt", "--python", 3.7, "--engine", "local", *setup)
+    assert (list(culprits(found)), found["fix"]) == (
+        ["metrics"],
+        ["pip install metrics==0.2 tool==1"],
+    )
+    assert "CalledProcessError" in found["hidden_error"]
+
+
+def test_command_that_starts_another_python_is_refused(project, releases, tmp_path):
+    good, bad = (make_environment(tmp_path / v, metrics(v)) for v in ("0.1", "0.4"))
+    command = bad / "bin/python", "-c", "from metrics import count"
+    found = project.json("bisect", "--good", good, "--bad", bad, "--", *command, code=4)
+    assert "Start it with plain `python`" in found["reason"]
+
+
 def library(folder, name, source, *flags):
     need(shutil.which("cc"), "needs a C compiler")
     folder.mkdir(exist_ok=True)
@@ -282,8 +338,8 @@ def test_wheels_of_two_cudas_and_a_swapped_library(project, releases, linked, tm
         ("overwritten", True)
     ]
     assert found["fix"] == [
-        "pip uninstall -y nvidia-cublas-cu11",
-        "pip install --force-reinstall --no-deps nvidia-cublas-cu12==12.4",
+        "pip uninstall -y nvidia-cublas-cu11 nvidia-cublas-cu12",
+        "pip install nvidia-cublas-cu12==12.4",
     ]
     found = bisect(project, good, make_environment(tmp_path / "older", torch, linked["old"]))
     assert culprits(found) == {"nvidia-cublas-cu12": ("12.4", "12.1", "12.1")}
@@ -315,7 +371,7 @@ def test_cpu_build_is_proved_by_a_trial_on_the_cuda_build(project, releases, fak
     project.write("a.py", "import torch\nassert torch.version.cuda, 'It has no CUDA'\n")
     found = project.json("diagnose", "--env", folder, "--script", "a.py")
     assert culprits(found) == {"torch": ("1.6.0", "1.6.0+cpu", None)}
-    assert found["fix"] == ["pip install --force-reinstall torch==1.6.0"]
+    assert found["fix"] == ["pip uninstall -y torch", "pip install torch==1.6.0"]
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,9 @@ def test_older_nvjitlink_on_the_library_path_is_named(project, tmp_path):
     shadowing = {"LD_LIBRARY_PATH": old / "nvidia/nvjitlink/lib"}
     found = project.json("diagnose", "--env", folder, "--script", "a.py", env=shadowing)
     (fault,) = found["steps"][1]["found"]["installation"]
-    assert (fault["file"], fault["proved"]) == (f"{old}/nvidia/nvjitlink/lib/libnvJitLink.so.12", True)
+    assert (fault["file"], fault["proved"]) == (
+        f"{old}/nvidia/nvjitlink/lib/libnvJitLink.so.12",
+        True,
+    )
     assert "is loaded in place of" in fault["text"]
     assert found["fix"] == ["unset LD_LIBRARY_PATH"]

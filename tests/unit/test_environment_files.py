@@ -25,10 +25,12 @@ FORMS = {
     "compiled": "--extra-index-url https://download.pytorch.org/whl/cu121\nnumpy==1.26.4 \\\n"
     "    --hash=sha256:00\n    # via torch\npyyaml==6.0.1\ntorch==2.1.0+cu121\n"
     "colorama==0.4.6 ; sys_platform == 'win32'\n",
-    "wheel files": "numpy @ file:///tmp/dist/numpy-1.26.4-cp311-cp311-linux_x86_64.whl#sha256=00\n"
+    "wheel files": "numpy @ file:///croot/np/work/numpy-1.26.4-cp311-cp311-linux_x86_64.whl#sha256=00\n"
     "PyYAML==6.0.1\ntorch @ file:///w/torch-2.1.0%2Bcu121-cp311-cp311-linux_x86_64.whl\n",
     "pip list": "Package    Version\n---------- -----------\nnumpy      1.26.4\npip        24.0\n"
     "PyYAML     6.0.1\n-orch 1.0\ntorch      2.1.0+cu121\n\n[notice] A new release of pip is out\n",
+    "pip list with builds": "Package Version Build\n------- ------- -----\nnumpy 1.26.4 1\n"
+    "PyYAML 6.0.1\ntorch 2.1.0+cu121\n",
     "pip list as JSON": json.dumps([{"name": n, "version": v} for n, v in EXPECTED.items()]),
     "conda list": "# packages in environment at /opt/conda:\n#\n# Name  Version  Build  Channel\n"
     "_libgcc_mutex 0.1 main\nlibffi 3.4.4 h6a678d5_0\nnumpy 1.26.4 py311h08b1b3b_0\n"
@@ -132,10 +134,12 @@ def test_editable_git_and_conda_lines_of_a_freeze(read):
         f"-e git+https://example.org/a/b.git@{COMMIT}#egg=b\n"
         f"timm @ git+https://me:secret@example.org/timm@{COMMIT}\n"
         "numpy @ file:///croot/numpy_and_numpy_base_1682520569166/work\n"
+        "utils @ file:///home/someone/utils\n"
         "six @ file:///tmp/build/80754af9/six/work\npkg_resources==0.0.0\n"
     )
     assert listing.environment("3.9").packages == {
         "my-app": Package(version="0.3", fixed="an editable install"),
+        "utils": Package(version="", fixed="installed from a folder"),
         "b": Package(version="", link=f"git+https://example.org/a/b.git@{COMMIT}"),
         "timm": Package(version="", link=f"git+https://example.org/timm@{COMMIT}"),
     }

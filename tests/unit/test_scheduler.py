@@ -47,6 +47,9 @@ class FakeEngine:
     def open(self, installed, gpu, sandbox):
         return nullcontext(self)
 
+    def versions(self):
+        return {}
+
     def run(self, spec, *listeners):
         if any(word.endswith(".probe") for word in spec.argv):
             return passed(log=MARK + json.dumps({"python": "3.7.0"}))

@@ -1,6 +1,6 @@
 """Making a variant of any environment: a stack with its framework, under its other packages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,6 +58,8 @@ class Bases:
         self._bundle, self._resolve = bundle, resolve
         self.stacks: dict[str, Stack] = {}
         self.contents: dict[str, Environment] = {}
+        self.compared: set[str] | None = None
+        """With two ends: the packages of either, of which a set-up may add no version."""
 
     def add(self, stack: Stack) -> Environment:
         """Builds it if need be."""
@@ -82,7 +84,21 @@ class Bases:
             name: package
             for name, package in changed_packages(base, environment).items()
             if not (package or base.packages[name]).fixed
+            or (package and package.path and name not in base.packages)  # its link can be copied
         }
+
+    def rebuilt(self, environment: Environment) -> Environment:
+        """On a stack that holds nothing of the user's own installation."""
+        stack = stack_for(environment, self._resolve, self.sources)
+        return on_base(environment, self.add(stack))
+
+    def as_published(self, environment: Environment, names: Iterable[str]) -> Environment:
+        """With the index's builds of these packages."""
+        own, python = environment.packages, str(environment.python)
+        names = (name for name in names if name in own and not is_part_of_framework(name))
+        return environment.with_packages(
+            {n: self.packages.as_published(n, own[n], python) for n in names}
+        )
 
     def variant(self, environment: Environment, bundle: WorkloadBundle) -> Variant:
         """Raises `StackUnavailable` if one of its packages cannot be had."""
@@ -91,12 +107,24 @@ class Bases:
             name: self.packages.folder(name, package, str(base.python)) if package else None
             for name, package in self.swapped(environment).items()
         }
+        if self.compared and bundle.workload.setup:
+            packages |= dict.fromkeys(
+                self.compared - environment.packages.keys() - base.packages.keys()
+            )
         changed = changed_variables(base, environment)
         env = {name: value for name, value in changed.items() if name not in bundle.workload.env}
-        method = METHOD if packages or env else None
+        is_exact = bool(packages) or self.compared is not None
+        method = METHOD if packages or env or (is_exact and bundle.workload.setup) else None
         if packages and stack.build:  # or each trial would compile the swapped packages anew
             env["PYTHONDONTWRITEBYTECODE"] = None
-        return Variant(stack, bundle, env, packages, method=method, is_users_environment=True)
+        return Variant(
+            stack,
+            bundle,
+            env,
+            packages if is_exact else None,
+            method=method,
+            is_users_environment=True,
+        )
 
 
 def _provides(base: Environment, environment: Environment, cuda: str | None) -> bool:

@@ -121,6 +121,7 @@ class _Search:
             culprit.boundary = releases[culprit.difference].first_bad(
                 culprit.failing, culprit.passing
             )
+            culprit.is_own_build = releases[culprit.difference].is_own_build
             if culprit.boundary and culprit.difference.kind in ("package", "cudnn"):
                 package = culprit.failing.packages[name]
                 package = package.model_copy(update={"version": culprit.boundary.first_bad})
@@ -145,6 +146,12 @@ class _Search:
             for each in order
             if each in p.culprits
         ]
+        if unproved := [each.difference.name for each in found if not self._is_separate(each)]:
+            result.reason = (
+                f"It follows {' and '.join(unproved)}, but a clean rebuild did not show that. "
+                "So the cause may be in something that came along with it."
+            )
+            return
         if any(each.difference.kind == "installation" for each in found):
             result.reason = (
                 f"With the packages and variables of {result.labels[0]}, it still fails in "
@@ -156,6 +163,28 @@ class _Search:
         result.companions += [e for e in result.differences if e in cause.smallest - named]
         names = " and ".join(each.difference.name for each in found)
         self._judge.emit(Event("notice", f"Found: {names}. Now trying other releases."))
+
+    def _is_separate(self, culprit: Culprit) -> bool:
+        """Another Python or framework came with another installation, and all that is in that."""
+        bases, difference = self._judge.bases, culprit.difference
+        sides = culprit.failing, culprit.passing
+        is_clean = all(bases.stacks[str(side.stack)].build for side in sides)
+        unvaried = {each.name for each in self._result.not_varied} & {
+            *sides[0].packages,
+            *sides[1].packages,
+        }
+        if (
+            not difference.is_of_the_stack
+            or difference.kind == "installation"
+            or (is_clean and not unvaried)
+        ):
+            return True
+        held = {name: culprit.failing.packages.get(name) for name in unvaried}
+        rebuilt = Along[int](self._judge, lambda n: bases.rebuilt(sides[n].with_packages(held)))
+        if (rebuilt.judge(0), rebuilt.judge(1)) != ("fail", "pass") or not rebuilt.confirm(0, 1):
+            return False
+        culprit.failing, culprit.passing = rebuilt[0], rebuilt[1]
+        return True
 
     def _releases_of(self, culprit: Culprit) -> Releases:
         others = [each for each in self._result.culprits if each is not culprit]

@@ -45,9 +45,17 @@ def install_ends(result: Comparison, ends: Sequence[End]) -> None:
             found.append(_installed(end, listings, result))
     good, bad = found
     result.good, result.bad = good, bad
+    bases.compared = {*good.packages, *bad.packages}
     for label, own in zip(result.labels, found, strict=True):
         base = bases.contents[str(own.stack)].packages
         lacking = [f"{n} ({p.fixed})" for n, p in own.packages.items() if p.fixed and n not in base]
+        stand_ins = [
+            f"{n} {base[n]}"
+            for n, p in own.packages.items()
+            if p.fixed and n in base and not base[n].fixed
+        ]
+        if stand_ins:
+            note(result, f"{label} runs with {abridged(stand_ins)}, since its own cannot be had.")
         if lacking:
             note(result, f"{label} runs without {abridged(lacking)}. --project adds your own code.")
 
@@ -58,7 +66,8 @@ def _installed(end: End, listings: Sequence[Listing], result: Comparison) -> Env
     assert listed
     environment = _fetched(listed, end, listings, result)
     is_open = not (listing.is_complete or listing.is_loose or end.day)
-    if is_open and (missing := _missing_unless_frozen(environment)):
+    other = next((each for each in listings if each is not listing), None)
+    if is_open and (missing := _missing_unless_frozen(environment, listed, other)):
         note(
             result,
             f"{end.label} leaves out {count(len(missing), 'package')} that its own require, such "
@@ -102,10 +111,14 @@ def _hides_tools(listing: Listing, listings: Sequence[Listing], own: Environment
     return not (listing.is_complete or shows_them) and numbers(own.python or "") < (3, 12)
 
 
-def _missing_unless_frozen(environment: Environment) -> list[str]:
+def _missing_unless_frozen(
+    own: Environment, listed: Environment, other: Listing | None
+) -> list[str]:
     """A freeze has nearly all that its packages require, and one that has gone stays gone."""
-    packages = environment.packages
-    needed = {n for each in packages.values() for n in required_by(each, environment.python)}
+    packages = [own.packages[name] for name in listed.packages]
+    needed = {name for each in packages for name in required_by(each, own.python)}
     needed -= {"pip", *_TOOLS}
-    missing = sorted(needed - packages.keys())
-    return missing if len(needed) <= 3 * len(missing) else []
+    missing = sorted(needed - own.packages.keys())
+    only_others = {entry.name for entry in other.entries} - own.packages.keys() if other else set()
+    has_lost_one = len(missing) == 1 and only_others == {*missing}
+    return missing if len(needed) <= 3 * len(missing) and not has_lost_one else []

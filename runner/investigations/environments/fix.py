@@ -9,6 +9,8 @@ from runner.investigations.environments.judging import Along
 from runner.investigations.environments.releases import Releases
 from runner.investigations.environments.result import Comparison, Culprit
 from runner.model.environment import Environment
+from runner.search.minimize import minimize
+from runner.stacks.environments.commands import changed_packages
 
 
 class Without(Protocol):
@@ -29,17 +31,42 @@ def least_change(
     ways: list[Callable[[], Environment]] = [
         partial(without, undone, keeps_pins=True),
         partial(without, undone, keeps_pins=False),
-        partial(without, result.differences, keeps_pins=True),
+        partial(_with_more_undone, result, undone, without),
     ]
     if all(each.boundary and each.boundary.last_good != each.difference.good for each in nearest):
         ways.insert(0, partial(_with_last_good, result, nearest, releases))
     if len(causes) == 1 and (later := _later_release(bad, causes[0], releases)):
         ways.insert(0, lambda: later)
-    along = Along[int](judge, lambda place: ways[place]())
+    if own_builds := [each.difference.name for each in nearest if each.is_own_build]:
+        ways.insert(0, partial(judge.bases.as_published, bad, own_builds))
+    along = Along[int](judge, lambda place: _as_installed_by_pip(ways[place](), result))
     for place in range(len(ways)):
         if along.judge(place) == "pass" and judge.confirm(bad, along[place]):
             return along[place]
     return None
+
+
+def _as_installed_by_pip(fixed: Environment, result: Comparison) -> Environment:
+    """What is tried must be what the commands give."""
+    bad, bases = result.bad, result.judge.bases
+    assert bad
+    fixed = bases.placed(fixed)
+    own = {
+        name: package for name, package in (fixed.packages | bad.packages).items() if package.fixed
+    }
+    fixed = fixed.with_packages({name: bad.packages.get(name) for name in own})
+    return bases.as_published(fixed, changed_packages(bad, fixed))
+
+
+def _with_more_undone(
+    result: Comparison, undone: list[Difference], without: Without
+) -> Environment:
+    """A second breakage may lie behind the first, with an error of its own."""
+    along = Along[frozenset[Difference]](result.judge, partial(without, keeps_pins=True))
+    others = [each for each in result.differences if each not in undone]
+    more = minimize(others, lambda some: along.judge(frozenset(undone + some)) == "pass")
+    result.hidden_error = result.judge.of(along[frozenset(undone)]).reason
+    return along[frozenset(undone + more)]
 
 
 def _cost(culprit: Culprit) -> tuple[bool, int]:

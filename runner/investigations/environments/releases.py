@@ -57,6 +57,8 @@ class Releases:
         self._judge, self._bases, self._maker = judge, judge.bases, maker
         self._stacks: dict[str, Stack] = {}
         self._published: list[str] = []
+        self.is_own_build = False
+        """An end's package was built or edited by hand, and its published release differs."""
 
     def first_bad(self, failing: Environment, passing: Environment) -> Boundary | None:
         """None if the culprit has no releases, or they cannot be looked up."""
@@ -67,9 +69,14 @@ class Releases:
             values = [good, *self._between(good, bad, failing), bad]
         except CudamatrixError:
             return None
-        known = {good: passing, bad: failing}
+        name = self._culprit.name
+        known = {
+            good: self._bases.as_published(passing, [name]),
+            bad: self._bases.as_published(failing, [name]),
+        }
         along = Along[str](self._judge, lambda v: known.get(v) or self.moved(failing, v))
-        if not (found := boundary(values, along)):
+        self.is_own_build = along.judge(bad) != "fail" or along.judge(good) != "pass"
+        if self.is_own_build or not (found := boundary(values, along)):
             return None
         last, first = found
         between = tuple(values[last + 1 : first])
@@ -122,9 +129,10 @@ class Releases:
         return self._mended(environment, self._with(environment, name, release), name)
 
     def _with(self, environment: Environment, name: str, release: str) -> Environment:
-        package = self._good.packages.get(name)
-        if not (package and package.version == release):
-            python = str(environment.python)
+        package, python = self._good.packages.get(name), str(environment.python)
+        if package and package.version == release:
+            package = self._bases.packages.as_published(name, package, python)
+        else:
             package = self._bases.packages.described(name, Package(version=release), python)
         return environment.with_packages({name: package})
 

@@ -22,8 +22,10 @@ def try_remedies(result: Comparison) -> None:
     with suppress(StackUnavailable):
         seen = judge.bases.trials.installation(variant)
         result.suspicions = faults_in(seen, bad, has_gpu=bool(result.run.gpu))
+    failed = judge.of(bad).failed
+    log = judge.bases.trials.log_of(failed) if failed else ""
     faults = result.suspicions
-    curable = tuple(place for place, fault in enumerate(faults) if fault.has_remedy)
+    curable = tuple(place for place, fault in enumerate(faults) if fault.may_be_proved(log))
 
     def remedied(places: tuple[int, ...]) -> Environment:
         return reduce(lambda environment, place: faults[place].remedied(environment), places, bad)

@@ -21,6 +21,8 @@ class Culprit:
     cause: int = 0
     """Culprits with one number fail only together. Another number is a second cause."""
     inseparable: bool = False
+    is_own_build: bool = False
+    """An end has a build of its own, and the published one of that version behaves otherwise."""
     boundary: Boundary | None = None
     released: date | None = None
     """The day of its first bad release."""
@@ -49,6 +51,8 @@ class Comparison:
     """The faults of the installation whose remedy has passed."""
     fixed: Environment | None = None
     """The bad environment with the least change that has passed."""
+    hidden_error: str | None = None
+    """What the bad environment fails with once the culprits are undone, if it does."""
     broke_on: date | None = None
     notes: list[str] = field(default_factory=list)
     """What had to be assumed of the ends."""

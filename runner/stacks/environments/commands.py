@@ -29,22 +29,22 @@ def commands_between(old: Environment, new: Environment) -> list[str]:
     changed = changed_packages(old, new)
     if framework_in(new) in changed:  # which brings its own CUDA
         changed = {name: each for name, each in changed.items() if not is_cuda_package(name)}
-    if gone := [name for name, package in changed.items() if package is None]:
+    # pip would think another build of the same release installed already.
+    before = {name: version.partition("+")[0] for name, version in old.versions.items()}
+    gone = [name for name, each in changed.items() if not each or before.get(name) == each.version]
+    if gone:
         commands.append(shlex.join([pip, "uninstall", "-y", *gone]))
     if wanted := {name: package for name, package in changed.items() if package}:
-        commands.append(shlex.join([pip, "install", *_to_install(wanted, old, new)]))
+        commands.append(shlex.join([pip, "install", *_to_install(wanted, new)]))
     for name, value in changed_variables(old, new).items():
         commands.append(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
     return commands
 
 
-def _to_install(wanted: dict[str, Package], old: Environment, new: Environment) -> list[str]:
-    """pip must neither think a package installed already, nor mend a pin that was left broken."""
-    before = {name: version.partition("+")[0] for name, version in old.versions.items()}
-    again = [name for name, package in wanted.items() if before.get(name) == package.version]
-    has_framework = framework_in(new) in wanted
-    is_exact = again or any(next(unmet(new, name), None) for name in wanted)
-    words = ["--force-reinstall"] * bool(again) + ["--no-deps"] * (bool(is_exact) > has_framework)
+def _to_install(wanted: dict[str, Package], new: Environment) -> list[str]:
+    """pip must not mend a pin that was left broken, but a framework needs its own libraries."""
+    has_broken_pin = any(next(unmet(new, name), None) for name in wanted)
+    words = ["--no-deps"] * (has_broken_pin and framework_in(new) not in wanted)
     words += [f"{n} @ {p.link}" if p.link else f"{n}=={p.version}" for n, p in wanted.items()]
     tags = {package.version.partition("+")[2] for package in wanted.values() if not package.link}
     for tag in sorted(tag for tag in tags if tag.startswith(("cu", "cpu"))):

@@ -13,13 +13,14 @@ from runner.model.environment import Package
 from runner.model.errors import BadInput
 from runner.model.text_files import shown
 from runner.model.versions import truncate
-from runner.stacks.environments.installed import EDITABLE
+from runner.stacks.environments.frameworks import is_part_of_framework
+from runner.stacks.environments.installed import EDITABLE, FROM_A_FOLDER
 from runner.stacks.environments.listing import Listing
 from runner.stacks.project import conda_names
 from runner.stacks.project.packages import ProjectRequirements, is_installable
 from runner.stacks.project.pip_format import PipReader, logical_lines
 
-_TABLE = re.compile(r"(?m)^[#\s]*(Package|Name)[ \t]+Version\b(?P<conda>[ \t]+Build)?.*$")
+_TABLE = re.compile(r"(?m)^[#\s]*(Package|(?P<conda>Name))[ \t]+Version\b.*$")
 _OF_CONDA = re.compile(r"(?m)^# packages in environment at ")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # What comes along when a list is copied from a terminal or from a post.
@@ -34,6 +35,9 @@ _EDITABLE = re.compile(r"(?:-e|--editable)[ =]+(?!git\+|https?:)(.+)")
 _EDITABLE_NAME = re.compile(r"#.*[Ee]ditable.*\(([\w.-]+)==([^)\s]+)\)")
 _FROM_A_FILE = re.compile(r"([\w.-]+) ?@ ?file:(\S+)")
 _VERSION_IN_FILE = re.compile(r"/[\w.]+-(\d[\w.!+]*?)(-[^/]*\.whl|\.tar\.gz|\.zip)(#.*)?$")
+_OF_CONDAS_BUILD = re.compile(
+    r"_1\d{9,12}/work|/(croot|conda-bld|feedstock_root|concourse)/|^/*tmp/build/"
+)
 _CONDA_FILE = re.compile(r"https?://\S+/([\w.-]+)-([^-/]+)-([^-/]+)\.(conda|tar\.bz2)")
 _CONDA_EXPORT = re.compile(r"(?:\S+::)?([\w.-]+)=(\d[^=]*)=(\S+)")
 
@@ -61,7 +65,8 @@ def _read_table(text: str, is_condas: bool, listing: Listing) -> None:
         if is_condas:
             add_conda_package(name, version, more[0], listing)
         elif not name.startswith(("-", "~")):  # what an interrupted pip left behind
-            is_editable = "/" in more[0] and not more[0].endswith("-packages")
+            place = next((word for word in more if "/" in word), "-packages")
+            is_editable = not place.endswith("-packages")
             listing.add(name, Package(version=version, fixed=EDITABLE if is_editable else None))
 
 
@@ -107,9 +112,13 @@ def _name_of_folder(place: str, path: Path) -> str:
 
 
 def _add_from_file(name: str, place: str, listing: Listing) -> None:
-    if version := _VERSION_IN_FILE.search(place):
+    """An index may have a stranger's package of the same name as the user's own."""
+    version, name = _VERSION_IN_FILE.search(place), canonicalize_name(name)
+    if not (_OF_CONDAS_BUILD.search(place) or (version and is_part_of_framework(name))):
+        listing.add(name, Package(version=version[1] if version else "", fixed=FROM_A_FOLDER))
+    elif version:
         listing.add(name, Package(version=version[1]))
-    elif is_installable(name := canonicalize_name(name)):
+    elif is_installable(name):
         listing.unversioned[name] = _day_of_build(place)
 
 

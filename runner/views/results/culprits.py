@@ -115,6 +115,9 @@ def _change(culprit: Json) -> str:
 
 
 def fix_blocks(found: Json) -> Iterator[Block]:
+    if found["hidden_error"]:
+        text = "With only that undone, it fails in another way, so it takes more: "
+        yield Paragraph([text, Private(found["hidden_error"][:_LONGEST])])
     if found["fix"]:
         heading = f"To fix {found['after']['value']}, run this in it. So changed, it passed "
         heading += f"{count(found['fix_passed'], 'trial')}."
@@ -158,6 +161,10 @@ def _side(value: str | None) -> str:
 
 
 def _releases(culprit: Json) -> str:
+    if culprit["own_build"]:
+        return (
+            "One of those was built or edited by hand, and its published release behaves otherwise."
+        )
     if not culprit["first_bad"]:
         return ""
     day = f", of {culprit['released']}" if culprit["released"] else ""
