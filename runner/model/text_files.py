@@ -1,5 +1,6 @@
 """Reading a small text file, however an editor or a shell saved it."""
 
+import io
 import json
 import os
 from pathlib import Path
@@ -25,4 +26,5 @@ def read_text(path: Path, megabytes: int = 1) -> str:
         raise BadInput(
             f"{path} is over {megabytes} MB, which is too large. Shorten it, or check its name."
         )
-    return data.decode(json.detect_encoding(data), "replace")  # YAML has JSON's rule
+    encoding = json.detect_encoding(data)  # YAML has JSON's rule
+    return io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read()

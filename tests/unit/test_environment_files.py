@@ -104,10 +104,17 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_table_that_was_copied_from_a_page(read):
+    listing = read(FORMS["pip list"].replace(" ", "\N{NO-BREAK SPACE}"))
+    assert listing.environment("3.11").versions == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_gives_the_same_packages(read, form, encoding):
-    listing = read(FORMS[form].replace("\n", "\r\n").encode(encoding))
+def test_every_form_gives_the_same_packages(read, form, encoding, newline):
+    listing = read(FORMS[form].replace("\n", newline).encode(encoding))
     environment = listing.environment("3.11")
     assert (environment.versions, listing.is_loose) == (EXPECTED, False)
     request = request_for(environment)

@@ -43,7 +43,7 @@ _CONDA_EXPORT = re.compile(r"(?:\S+::)?([\w.-]+)=(\d[^=]*)=(\S+)")
 
 
 def read_list(text: str, path: Path, listing: Listing) -> None:
-    text = _COLOUR.sub("", text)
+    text = _COLOUR.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
     if (header := _TABLE.search(text)) or _OF_CONDA.search(text):
         start = header.end() if header else 0
         rows = "\n" * text.count("\n", 0, start) + text[start:]
