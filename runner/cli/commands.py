@@ -9,7 +9,7 @@ from argparse import Namespace
 from dataclasses import asdict
 from functools import partial
 
-from runner.cli.call import HOST_LACKS, INCONCLUSIVE, INTERRUPTED, OK, Call
+from runner.cli.call import HOST_LACKS, OK, Call
 from runner.model.errors import CudamatrixError
 from runner.model.events import Event
 from runner.model.secrets import Masker
@@ -45,30 +45,9 @@ def _run(call: Call) -> int:
 
 
 def _bisect(call: Call) -> int:
-    from runner.cli import comparing, searching
-    from runner.cli.pasteable import Pasteable
-    from runner.commands.searches import run_bisect
-    from runner.commands.stored_results import keep_search
-    from runner.views.results.bisect import bisect_document
-    from runner.views.results.bisect_json import bisect_json
+    from runner.cli import bisecting, comparing
 
-    if comparing.is_of_environments(call):
-        return comparing.bisect(call)
-    arguments, selection = call.arguments, call.selection
-    arguments.as_of = arguments.dates and arguments.dates[0]
-    goal, options = searching.goal_of(arguments), searching.options_of(arguments, selection)
-    maker = searching.axis_maker(selection, call.context)
-    axis, workloads = searching.axis_of(arguments, selection, maker), call.workloads()
-    call.announce_device()
-    result = run_bisect(axis, workloads, goal, maker.resolve, options, call.context)
-    document = bisect_json(result, Pasteable(arguments))
-    keep_search("bisect", document, workloads, result.run, call.context, result.reused_ids)
-    call.show(document, bisect_document(document, result.run.gpu))
-    if result.interrupted:
-        return INTERRUPTED
-    if result.untested and not result.new_trials + result.reused_trials:
-        return HOST_LACKS
-    return INCONCLUSIVE if result.verdict == "inconclusive" else OK
+    return (comparing if comparing.is_of_environments(call) else bisecting).bisect(call)
 
 
 def _snapshot(call: Call) -> int:

@@ -10,9 +10,10 @@ from pathlib import Path
 from runner.cli import searching
 from runner.cli.active_environment import active_stack
 from runner.cli.call import INCONCLUSIVE, INTERRUPTED, OK, Call
-from runner.cli.flag_entries import flag_of, from_flags
+from runner.cli.flag_entries import flag_of
 from runner.cli.flags import STACK_FLAGS
 from runner.cli.pasteable import Pasteable
+from runner.cli.selection import is_an_environment
 from runner.commands.build import build_for_shell
 from runner.commands.environments import read_for_snapshot, read_in_place, run_comparison
 from runner.commands.stored_results import keep_search
@@ -33,7 +34,6 @@ from runner.views.results.culprits import culprits_document
 from runner.views.results.culprits_json import comparison_json
 from runner.views.results.snapshot import snapshot_document
 
-_FILE_NAME = re.compile(r"[./~].*|.*\.(txt|in|lock|json|toml|ya?ml)")
 _TOOLS = {"pip", "setuptools", "wheel"}
 
 
@@ -66,7 +66,7 @@ def bisect(call: Call) -> int:
 
 
 def _refuse_others(call: Call, allowed: tuple[str, ...], flags: str) -> None:
-    for name in (*STACK_FLAGS, "source", "nvcc", "package", "stack"):
+    for name in (*STACK_FLAGS, "source", "nvcc", "package", "stack", "against"):
         if getattr(call.arguments, name) and name not in allowed:
             raise BadInput(f"{flag_of(name)} does not go with {flags}. Leave it out.")
 
@@ -95,28 +95,10 @@ def _given_ends(call: Call) -> list[End]:
 
 def _end(text: str, day: date | None, call: Call) -> End:
     path = Path(os.path.expanduser(text))
-    is_python = path.name.startswith("python") and os.access(path, os.X_OK)
-    if os.path.isdir(path) or is_python:
-        return End(text, _existing("env", str(path), call))
-    if os.path.exists(path):
+    if os.path.exists(path) and not is_an_environment(path):
         listing = read_listing(path)
         return End(text, listing=listing, day=day if listing.is_loose else None)
-    if _FILE_NAME.fullmatch(text):
-        raise BadInput(f"There is no file or folder {text}. Check its path.")
-    try:
-        return End(text, call.selection.one_stack(text))
-    except BadInput as error:
-        if not re.search("[:/@]", text):
-            raise BadInput(
-                f"{text} is no file, folder or stack. An image needs its tag, as in {text}:latest."
-                + f" {error}" * ("several" in str(error))
-            ) from error
-    return End(text, _existing("image", text, call))
-
-
-def _existing(kind: str, place: str, call: Call) -> Stack:
-    (request,) = from_flags({"stacks": [{kind: place}]}).requests(0)
-    return call.selection.resolver().resolve(request)
+    return End(text, call.selection.stack_named(text))
 
 
 def _day(text: str) -> date:

@@ -13,6 +13,7 @@ from runner import __version__
 from runner.cli import searching
 from runner.cli.call import INCONCLUSIVE, INTERRUPTED, OK, Call
 from runner.cli.pasteable import Pasteable
+from runner.cli.references import reference_for
 from runner.commands.environments import judges_for
 from runner.commands.sanitizer import find_sanitizer
 from runner.commands.searches import open_reproducer
@@ -123,10 +124,11 @@ def _reproducer(
     policy = replace(options.policy, most_seconds=options.policy.most_seconds or seconds)
     stack, workloads = selection.one_stack(arguments.stack), call.workloads()
     call.announce_device()
-    options = replace(options, policy=policy)
+    options = replace(options, policy=policy, against=reference_for(call, workloads))
     with open_reproducer(
         arguments.command, stack, workloads, goal, options, call.context
     ) as opened:
+        opened.follows_nan = arguments.command in ("diagnose", "locate") and not arguments.symptom
         yield opened
 
 

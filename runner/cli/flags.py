@@ -148,6 +148,12 @@ def workloads(parser: ArgumentParser) -> None:
     )
     add("--match", metavar="REGEX", help="count only the failures whose output has this")
     add("--seed", type=_whole_number(0, 2**32 - 1), metavar="N", help="of the first trial")
+    add = parser.add_argument_group("what counts as going wrong").add_argument
+    add("--symptom", metavar="NAME", help="crash, nan, numbers, slow, memory or gpu-memory")
+    add("--metric", metavar="REGEX", help="the number in its group has moved")
+    add("--against", metavar="cpu|STACK", help="what to compare numbers, time or memory with")
+    add("--tolerance", metavar="SHARE", help="how far numbers may differ; default: 2%%")
+    add("--min-change", metavar="SHARE", help="the least in time or memory; default: 10%%")
 
 
 def fresh(parser: ArgumentParser) -> None:

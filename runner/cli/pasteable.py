@@ -18,6 +18,7 @@ from runner.model.workload import Workload
 
 _STACKS = ("matrix", *STACK_FLAGS, *STACK_VALUES)
 _CONDITIONS = ("project", "setup", "mount", "network", "timeout", "survive", "match")
+_SYMPTOM = ("symptom", "metric", "against", "tolerance", "min_change")
 _PLACE = ("isolation", "engine", "device", "gpu", "executor", "partition", "gpu_type", "sbatch")
 _REPEATED = ("script", "setup")
 
@@ -38,6 +39,13 @@ class Pasteable:
         stack = [self._arguments.stack] if self._arguments.stack else []
         return _line(command, *stack, *self._flags(*_STACKS), *self._only(workload))
 
+    def bisect_for(self, symptom: str, workload: Workload) -> str:
+        """This bisect again."""
+        own = copy(self._arguments)
+        own.symptom, own.as_of = symptom, own.dates
+        words = Pasteable(own)._flags(*_STACKS, "package", "stack", "good", "bad")
+        return _line("bisect", *words, *Pasteable(own)._only(workload))
+
     def _only(self, workload: Workload) -> list[str]:
         """The end of a line that runs this one workload as it ran here."""
         rest = self._arguments.rest
@@ -51,7 +59,7 @@ class Pasteable:
         )
 
     def _ending(self, rest: Sequence[str]) -> list[str]:
-        return self._flags(*_CONDITIONS, *_PLACE) + (["--", *rest] if rest else [])
+        return self._flags(*_CONDITIONS, *_SYMPTOM, *_PLACE) + (["--", *rest] if rest else [])
 
     def _flags(self, *names: str) -> list[str]:
         words = []
@@ -86,10 +94,12 @@ class AfterRun(Pasteable):
             arguments.sbatch = [*own, f"nodelist={run.host}"]
         return AfterRun(arguments)
 
-    def between(self, good: Cell, bad: Cell) -> str:
+    def between(self, good: Cell, bad: Cell, symptom: str | None = None) -> str:
         ends = [("--good", good.stack), ("--bad", bad.stack)]
         words = [word for flag, stack in ends for word in (flag, _as_an_end(stack))]
-        return _line("bisect", *words, *self._flags("matrix"), *self._only(bad.workload))
+        own = copy(self._arguments)
+        own.symptom, own.against = symptom or own.symptom, None
+        return _line("bisect", *words, *self._flags("matrix"), *Pasteable(own)._only(bad.workload))
 
     def all_on(self, run: Run) -> str:
         return self._held_to(run).longer(run, max(cell.workload.trials for cell in run.cells))

@@ -1,10 +1,12 @@
 """The `run` command: here, on a cluster, or in search of the oldest stack that works."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from runner.cli import reporting
 from runner.cli.call import HOST_LACKS, INTERRUPTED, NOT_AS_EXPECTED, OK, Call
 from runner.cli.pasteable import AfterRun
+from runner.cli.references import reference_for
 from runner.commands.run import RunRequest, run_matrix, run_oldest
 from runner.commands.stored_results import keep_runs
 from runner.execution.runs import RunOptions
@@ -61,10 +63,12 @@ def _request(call: Call, stacks: Sequence[Stack]) -> RunRequest:
     arguments, selection = call.arguments, call.selection
     devices = selection.devices
     policy = Policy(probe_seconds=selection.probe_seconds(PROBE_SECONDS), is_fresh=arguments.fresh)
+    workloads = call.workloads()
+    options = RunOptions(devices.gpus, devices.engine, arguments.seed, arguments.relock, policy)
     return RunRequest(
         stacks=stacks,
-        workloads=call.workloads(),
-        options=RunOptions(devices.gpus, devices.engine, arguments.seed, arguments.relock, policy),
+        workloads=workloads,
+        options=replace(options, against=reference_for(call, workloads, stacks)),
         replay=AfterRun(arguments).replay,
         cpu_sample=arguments.cpu_sample,
         other_cards=selection.cards_in_file() if selection.has_files_stacks else (),

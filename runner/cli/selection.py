@@ -35,8 +35,13 @@ from runner.store.results import RESULTS_FOLDER
 
 DEFAULT_MATRIX = Path("matrix.yaml")
 _STACK_ID = r"[a-z0-9][a-z0-9.-]{0,200}"
+_FILE_NAME = re.compile(r"[./~].*|.*\.(txt|in|lock|json|toml|ya?ml)")
 _IN_PLACE = ("run", "diagnose", "locate", "shrink", "mitigate", "snapshot")
 _KINDS = ("torch", "mxnet", "image", "env")
+
+
+def is_an_environment(path: Path) -> bool:
+    return os.path.isdir(path) or (path.name.startswith("python") and os.access(path, os.X_OK))
 
 
 def project_of(arguments: Namespace) -> Path:
@@ -161,6 +166,24 @@ class Selection:
                 f"That fits several stacks. Name one of: {', '.join(s.id for s in stacks)}."
             )
         return stacks[0]
+
+    def stack_named(self, text: str) -> Stack:
+        """An environment's folder, an image with its tag, or a stack's id or name."""
+        kind, path = "env", Path(os.path.expanduser(text))
+        if not is_an_environment(path):
+            if _FILE_NAME.fullmatch(text):
+                raise BadInput(f"There is no file or folder {text}. Check its path.")
+            try:
+                return self.one_stack(text)
+            except BadInput as error:
+                if not re.search("[:/@]", text):
+                    raise BadInput(
+                        f"{text} is no file, folder or stack. An image needs its tag, as in "
+                        f"{text}:latest." + f" {error}" * ("several" in str(error))
+                    ) from error
+            kind = "image"
+        entries = from_flags({"stacks": [{kind: str(path) if kind == "env" else text}]})
+        return self.resolver().resolve(entries.requests(0)[0])
 
     def resolver(self, card: Card | None = None) -> Resolver:
         def suits_all(build: Build) -> bool:

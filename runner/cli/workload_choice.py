@@ -15,7 +15,15 @@ from runner.stacks.matrix.schema import MountEntry, WorkloadEntry, validate
 from runner.stacks.matrix.values import builtin_spelling
 from runner.stacks.matrix.workloads import check_builtin, mounts_of, project_at, read_workloads
 
-_FOR_EVERY_WORKLOAD = ("trials", "timeout", "survive", "match", "isolation")
+_FOR_EVERY_WORKLOAD = (
+    "trials",
+    "timeout",
+    "survive",
+    "match",
+    "isolation",
+    "tolerance",
+    "min_change",
+)
 
 
 def command_of(arguments: Namespace) -> str | list[str] | None:
@@ -27,7 +35,10 @@ def command_of(arguments: Namespace) -> str | list[str] | None:
 
 
 def choose_workloads(arguments: Namespace, file: Entries | None) -> list[Workload]:
-    given = {name: getattr(arguments, name, None) for name in (*_FOR_EVERY_WORKLOAD, "setup")}
+    given = {
+        name: getattr(arguments, name, None)
+        for name in (*_FOR_EVERY_WORKLOAD, "setup", "symptom", "metric")
+    }
     given = {k: v for k, v in (given | {"mounts": arguments.mount}).items() if v is not None}
     flags = validate(
         WorkloadEntry, {"name": "flags", **given}, lambda place: flag_of(place[0]) if place else ""
@@ -35,6 +46,8 @@ def choose_workloads(arguments: Namespace, file: Entries | None) -> list[Workloa
     changes = flags.model_dump(include=set(given).intersection(_FOR_EVERY_WORKLOAD))
     if flags.timeout or flags.survive:
         changes |= {"timeout": flags.timeout, "survive": flags.survive}
+    if flags.symptom or flags.metric:
+        changes |= {"symptom": flags.symptom or "metric", "metric": flags.metric}
     workloads = [
         _with_arguments(workload, arguments).model_copy(update=changes)
         for workload in _named(arguments, file, flags)
@@ -43,10 +56,26 @@ def choose_workloads(arguments: Namespace, file: Entries | None) -> list[Workloa
         raise BadInput("--seconds is for the built-in workloads that train, and none is chosen.")
     if (flags.setup or flags.mounts) and all(workload.builtin for workload in workloads):
         raise BadInput("--setup and --mount are for a workload of your own. Put one after `--`.")
+    for workload in workloads:
+        _check_symptom(workload)
+    if arguments.against and not any(workload.needs_reference for workload in workloads):
+        raise BadInput(
+            "--against names what to compare with. Add --symptom numbers, slow or memory."
+        )
     names = [workload.name for workload in workloads]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise BadInput(f"Two workloads are called {repeated}. Rename one.")
     return workloads
+
+
+def _check_symptom(workload: Workload) -> None:
+    if workload.match and workload.symptom != "crash":
+        raise BadInput(f"`match` names a crash, and the symptom is {workload.symptom}. Keep one.")
+    if workload.is_timed and (workload.survive or _trains(workload)):
+        raise BadInput(
+            f"{workload.name} runs for a set time, so `{workload.symptom}` has nothing to measure. "
+            "Give a script of your own that ends by itself, or --metric."
+        )
 
 
 def _named(arguments: Namespace, file: Entries | None, flags: WorkloadEntry) -> list[Workload]:

@@ -12,12 +12,14 @@ from runner.diagnosis.installation import InstallationFault, faults_in
 from runner.engines.local import LocalEngine
 from runner.execution.runs import RunOptions, open_run
 from runner.execution.trials import Trials
+from runner.execution.variant import Variant
 from runner.investigations.environments.bases import Bases, stack_for
 from runner.investigations.environments.compare import compare, until_stopped
 from runner.investigations.environments.dates import day_it_broke
 from runner.investigations.environments.ends import install_ends, note
 from runner.investigations.environments.judging import EnvironmentJudge
 from runner.investigations.environments.result import Comparison
+from runner.investigations.measuring.against import AgainstReference
 from runner.model.environment import Environment
 from runner.model.errors import StackMismatch, StackUnavailable
 from runner.model.events import Progress
@@ -52,7 +54,15 @@ def run_comparison(
         ]
     with open_run("bisect", stacks, bundles, options, context) as opened:
         opened.finish()  # it counts all stored trials, so it has no run of its own to resume
-        judges = judges_for(bundles, goal, opened.schedulers[0], maker, context)
+
+        def in_good_end(variant: Variant) -> Variant:
+            assert result.good
+            return result.judge.bases.variant(result.good, variant.bundle)
+
+        trials: Trials = opened.schedulers[0]
+        if any(workload.needs_reference for workload in workloads):
+            trials = AgainstReference(trials, in_good_end, goal.confidence, follows_first=True)
+        judges = judges_for(bundles, goal, trials, maker, context)
         result = Comparison(
             opened.schedulers[0].run, goal, (ends[0].label, ends[1].label), judges[0]
         )

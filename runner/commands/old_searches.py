@@ -74,7 +74,12 @@ def _completed(search: StoredResult, trials: Sequence[_Trial]) -> StoredResult:
 
 
 def _with_added_keys(search: StoredResult) -> StoredResult:
-    found = {"has_idle_passes": False, "rate_ruled_out_for_own_seed": None} | search.document
+    found: dict[str, Any] = {
+        "has_idle_passes": False,
+        "rate_ruled_out_for_own_seed": None,
+        "symptom": "crash",
+    }
+    found |= search.document
     found = {"bisect": _bisect_keys, "mitigate": _mitigation_keys}.get(search.kind, dict)(found)
     return search.model_copy(update={"document": found})
 
@@ -103,4 +108,4 @@ def _bisect_keys(found: dict[str, Any]) -> dict[str, Any]:
         searches.append(added | search)
     unknown: dict[str, Any] = {"second_fault": None, "mitigate": None, "fix": []}
     changes = [unknown | each for each in found["changes"]]
-    return found | {"searches": searches, "changes": changes}
+    return {"hints": []} | found | {"searches": searches, "changes": changes}

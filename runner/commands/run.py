@@ -12,9 +12,11 @@ from runner.context import Context
 from runner.diagnosis.stack_prediction import predict_for
 from runner.execution.runs import OpenRun, RunOptions, open_run
 from runner.execution.scheduler import Scheduler
+from runner.execution.trials import Trials
 from runner.execution.variant import Variant
 from runner.investigations.cells import Run
 from runner.investigations.matrix import OnBegun, add_cells, fill_cells, new_run, tally
+from runner.investigations.measuring.against import with_reference
 from runner.investigations.oldest import OldestResult, find_oldest
 from runner.model.errors import CudamatrixError
 from runner.model.events import Event
@@ -47,10 +49,12 @@ def run_matrix(request: RunRequest, context: Context) -> list[Run]:
         try:
             wanted = [stack for stack in stacks if runs[0].pending(stack)]
             wanted = opened.builds.plan(wanted, opened.builds.render(stacks), may_evict=True)
-            opened.builds.expect(wanted)
+            against = request.options.against
+            opened.builds.expect(() if against else wanted)  # a build would disturb the timing
+            sources = [with_reference(each, against) for each in opened.schedulers]
             for stack in wanted:
                 _provide(stack, bundles, opened, context)
-                _fill_on_each_gpu(stack, runs, fill, opened, context)
+                _fill_on_each_gpu(stack, runs, sources, fill, opened, context)
         except KeyboardInterrupt:
             for run in runs:
                 run.interrupt()
@@ -121,13 +125,21 @@ def _provide(
 
 
 def _fill_on_each_gpu(
-    stack: Stack, runs: Sequence[Run], fill: Callable[..., None], opened: OpenRun, context: Context
+    stack: Stack,
+    runs: Sequence[Run],
+    sources: Sequence[Trials],
+    fill: Callable[..., None],
+    opened: OpenRun,
+    context: Context,
 ) -> None:
-    def fill_one(run: Run, scheduler: Scheduler) -> None:
+    def fill_one(run: Run, trials: Trials, scheduler: Scheduler) -> None:
         with closing(scheduler):
-            fill(run, stack, trials=scheduler)
+            fill(run, stack, trials=trials)
 
-    pending, pairs = [run.pending(stack) for run in runs], zip(runs, opened.schedulers, strict=True)
+    pending, pairs = (
+        [run.pending(stack) for run in runs],
+        zip(runs, sources, opened.schedulers, strict=True),
+    )
     side_by_side([partial(fill_one, *pair) for pair in pairs], opened.stop)
     for run, cells in zip(runs, pending, strict=True):
         where = f" on GPU {run.gpu.index}" if run.gpu and len(runs) > 1 else ""

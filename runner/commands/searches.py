@@ -7,6 +7,8 @@ from runner.context import Context
 from runner.execution.runs import RunOptions, open_run
 from runner.investigations.bisect import Bisection, bisect
 from runner.investigations.component import Resolve
+from runner.investigations.measuring.against import with_reference
+from runner.investigations.measuring.along_axis import Measurement, measure_along
 from runner.investigations.reproduction import Reproducer
 from runner.model.stack import Stack
 from runner.model.workload import Workload
@@ -26,7 +28,23 @@ def run_bisect(
     bundles = list(map(WorkloadBundle, workloads))
     with open_run("bisect", axis.stacks, bundles, options, context) as opened:
         opened.finish()  # a bisect counts all stored trials, so it has no run of its own to resume
-        return bisect(axis, bundles, goal, resolve, opened.schedulers[0], context.emit)
+        trials = with_reference(opened.schedulers[0], options.against, goal.confidence)
+        return bisect(axis, bundles, goal, resolve, trials, context.emit)
+
+
+def run_measurement(
+    axis: Axis,
+    workload: Workload,
+    goal: Goal,
+    resolve: Resolve,
+    options: RunOptions,
+    context: Context,
+) -> Measurement:
+    bundle = WorkloadBundle(workload)
+    with open_run("bisect", axis.stacks, [bundle], options, context) as opened:
+        opened.finish()
+        trials = opened.schedulers[0]
+        return measure_along(axis, bundle, goal.confidence, resolve, trials, context.emit)
 
 
 @contextmanager
@@ -41,7 +59,10 @@ def open_reproducer(
     fitting = [workload for workload in workloads if may_run_in(workload, stack)]
     bundles = list(map(WorkloadBundle, fitting or workloads))
     with open_run(command, [stack], bundles, options, context) as opened:
-        reproducer = Reproducer(stack, bundles, goal, opened.schedulers[0], context.emit)
+        trials = with_reference(
+            opened.schedulers[0], options.against, goal.confidence, follows_first=True
+        )
+        reproducer = Reproducer(stack, bundles, goal, trials, context.emit)
         if command != "mitigate":  # the others need saved inputs, which no stored trial has
             opened.finish()
         yield reproducer

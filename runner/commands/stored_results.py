@@ -121,7 +121,8 @@ def _with_texts(answer: StoredResult, workloads: Sequence[Workload]) -> StoredRe
 
 
 def _searched(workload: Workload) -> SearchedWorkload:
-    settings = digest(workload.model_dump(mode="json", include=_SETTINGS))[:12]
+    names = _SETTINGS | ({"symptom", "metric"} if workload.symptom != "crash" else set())
+    settings = digest(workload.model_dump(mode="json", include=names))[:12]
     return SearchedWorkload(name=workload.name, kind=workload.kind, settings=settings)
 
 

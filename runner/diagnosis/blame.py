@@ -5,7 +5,7 @@ Each answer needs evidence of its own. Without that it is `unknown`, whatever is
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from runner.diagnosis import inputs
 from runner.diagnosis.causes import REFUSED_LAUNCH, cause_of_line
@@ -20,6 +20,8 @@ Ground = Literal[
     "mismatched-state",
     "refused",
     "refused-by-cpu",
+    "undefined",
+    "given-nan",
     # For `library`.
     "valid-inputs",
     "internal-assertion",
@@ -32,8 +34,9 @@ Ground = Literal[
     "unexplained-assertion",
     "cpu-fails-too",
     "unconfirmed",
+    "no-reference",
 ]
-_OF_THE_INPUT = ("out-of-bounds", "no-storage", "mismatched-state", "refused", "refused-by-cpu")
+_OF_THE_INPUT = get_args(Ground)[: get_args(Ground).index("valid-inputs")]
 _OF_THE_LIBRARY = ("valid-inputs", "internal-assertion", "only-compiled")
 _TORCHS_OWN = ("aten::", "higher_order::", "prims::", "mkldnn::")
 _CHECKS_INPUT = re.compile(

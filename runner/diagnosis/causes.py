@@ -51,6 +51,10 @@ DESCRIPTIONS: dict[Cause, tuple[str, str]] = {
         "wrong result",
         "It computed NaN, or something other than the CPU does, without any error.",
     ),
+    "costs_more": (
+        "more time or memory",
+        "It ends without an error, and takes more than its reference does.",
+    ),
     "timeout": (
         "still running at the deadline",
         "The log's end shows where it was. If it was only slow, raise `timeout`, or --probe; "

@@ -5,6 +5,7 @@ import re
 from runner.diagnosis import suite_output
 from runner.diagnosis.failures import explain, failure_of, hidden_error, hung_on_error
 from runner.diagnosis.log import read_log, without_source
+from runner.diagnosis.not_finite import first_not_finite
 from runner.model.failure import Failure
 from runner.model.gpu import Device
 from runner.model.trial import Observation, Outcome
@@ -36,6 +37,8 @@ def judge(
     hidden = hidden_error(seen)
     if not hidden and (unfinished := _why_it_did_not_run(seen, workload)):
         return "error", unfinished
+    if workload.symptom == "nan" and (found := first_not_finite(seen.log)):
+        return "fail", not_finite_failure(found.line)
     if not _has_ended_well(seen, workload):
         failure = explain(seen)
     elif hidden or matched:
@@ -59,7 +62,15 @@ def judge(
         )
     if workload.match and not (matched or matching_line(workload.match, failure.line)):
         return "unrelated", failure
-    return "fail", failure
+    # A script that checks its own numbers raises where another prints NaN.
+    is_checked = workload.symptom == "nan" and failure.cause == "wrong_result"
+    return "fail" if workload.symptom == "crash" or is_checked else "unrelated", failure
+
+
+def not_finite_failure(line: str) -> Failure:
+    advice = "`locate --symptom nan` finds the operator that makes it."
+    failure = failure_of("wrong_result", line, summary="NaN or infinity", advice=advice)
+    return failure.model_copy(update={"signature": "printed NaN or infinity"})
 
 
 def _why_it_did_not_run(seen: Observation, workload: Workload) -> Failure | None:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from runner.building.queue import BuildQueue
 from runner.building.render import Renderer
@@ -36,6 +37,8 @@ class RunOptions:
     seed: int | None = None
     relock: bool = False
     policy: Policy = field(default_factory=Policy)
+    against: Stack | Literal["cpu"] | None = None
+    """What numbers, time and memory are compared with."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ def open_run(
 ) -> Iterator[OpenRun]:
     """Resumes the run that the same command left unfinished, if there is one."""
     gpus: Sequence[Gpu | None] = options.gpus or [None]
+    if isinstance(options.against, Stack) and options.against not in stacks:
+        stacks = [*stacks, options.against]
     with open_store(context.project) as store, ExitStack() as closer:
         engines = choose_engines(
             options.engine, stacks, gpus[0], context.settings, context.sources, context.emit

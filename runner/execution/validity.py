@@ -51,6 +51,8 @@ def why_it_does_not_count(
     match = variant.workload.match
     if match and outcome == "fail":
         return None  # the user has named this very error
+    if failure and failure.cause in ("wrong_result", "costs_more") and seen.exit_code == 0:
+        failure = None  # it has ended well, so only what a pass can lack counts
     if match and seen.is_match_unknown:
         return too_slow(match)
     if failure and outcome == "error":

@@ -1,7 +1,7 @@
 """What a trial runs in, and the key under which trials count as repeats of one experiment."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -9,9 +9,10 @@ from pathlib import Path
 from runner.building.queue import BuiltStack
 from runner.engines.session import guest_files
 from runner.model.base import digest
+from runner.model.failure import Failure
 from runner.model.gpu import Gpu
 from runner.model.stack import Stack
-from runner.model.trial import TrialSpec
+from runner.model.trial import Observation, TrialSpec
 from runner.model.workload import Workload
 from runner.workloads.bundle import WorkloadBundle
 
@@ -46,6 +47,10 @@ class Variant:
     """Is never forked."""
     on_cpu: bool = False
     """Runs on the CPU even where the scheduler has a GPU."""
+    series: str = ""
+    """Trials of another series are never counted with its own, even of the same seed."""
+    check: Callable[[Observation, int], Failure | None] | None = None
+    """Can still fail a trial that has ended well, given its seed. It needs its own `series`."""
     is_users_environment: bool = False
     """It stands for an environment of the user's, so it runs whatever it loads or fails to load."""
 
@@ -68,7 +73,7 @@ class Variant:
         """What it changes besides the workload's settings. A folder's name tells its content."""
         unset = [name for name, value in sorted(self.env.items()) if value is None]
         names = {name: folder and folder.name for name, folder in (self.packages or {}).items()}
-        return [*unset, *[names] * (self.packages is not None)]
+        return [*unset, *[names] * (self.packages is not None), *filter(None, [self.series])]
 
     @cached_property
     def id(self) -> str:

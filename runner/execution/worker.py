@@ -26,6 +26,8 @@ from runner.context import Context
 from runner.diagnosis.host_faults import HostFault, host_fault_of, was_killed_for_memory
 from runner.diagnosis.inference import with_inferred_cause
 from runner.diagnosis.measurement import differs, mismatch
+from runner.diagnosis.not_finite import first_not_finite
+from runner.diagnosis.numbers import last_values
 from runner.diagnosis.outcome import judge
 from runner.diagnosis.signature import signature_of
 from runner.diagnosis.stack_prediction import StackPrediction, predict_for
@@ -221,6 +223,8 @@ class Worker:
             lambda: self._sessions.observe(bundle, spec, lambda x: on_line(mask(x)))
         )
         outcome, failure = judge(seen, workload, self._device, measured.facts.framework)
+        if outcome == "pass" and variant.check and (failure := variant.check(seen, seed)):
+            outcome = "fail"
         loaded = next((x for x in seen.loaded if x.framework == measured.facts.framework), None)
         fault = self._host_fault(bundle, seed, seen, failure, started)
         problem: CudamatrixError | None
@@ -257,6 +261,8 @@ class Worker:
             workaround=variant.workaround,
             method=variant.method,
             disturbance=fault.reason if fault else None,
+            not_finite=mask(odd.line) if (odd := first_not_finite(seen.log)) else None,
+            last_values=() if failure else last_values(mask(seen.log[-8000:])),
         )
         self._sink.add(result)
         if problem:

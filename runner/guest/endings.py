@@ -11,7 +11,7 @@ import stat
 import sys
 from typing import Any, Callable, List
 
-from . import process_state, seeds
+from . import process_state, seeds, usage
 
 # Signals that scripts are unlikely to use. The host imports this file too, and may not be Linux.
 STACK_SIGNAL = getattr(signal, "SIGRTMAX", 64) - 3
@@ -44,6 +44,7 @@ def begin(is_command: bool) -> None:
     """`is_command` is true unless another Python of the trial has started this one."""
     global _notes, _is_command, _first_folder
     _notes, _is_command = os.environ.get("CUDAMATRIX_REPORT", ""), is_command
+    usage.begin()
     if not is_command:
         return
     with contextlib.suppress(OSError):
@@ -133,6 +134,7 @@ def _at_exit() -> None:
         note(script=os.path.join(_first_folder, getattr(sys, "argv", [""])[0]))
     if not hasattr(sys, "last_value"):
         _show_pending_cuda_error()
+    note(usage=usage.so_far(), is_command=_is_command)
     for step in last_steps:
         step()
 

@@ -62,6 +62,7 @@ class Notes:
             "switched": all(state is True for state in switches.values()) if switches else None,
             "switches": switches,
             "python_raised": self._has_raised(),
+            "usage": self._usage(),
             "python_began": bool(commands),
             "other_python": next(iter(self.values("other_python")), None),
             "imported": sorted(set(self.values("imported"))),
@@ -79,6 +80,18 @@ class Notes:
                 :_MOST_KEPT
             ],
         }
+
+    def _usage(self) -> Optional[Json]:
+        """The Pythons of a command run in turn, and those that they start run beside them."""
+        noted = [note for note in self._notes if "usage" in note]
+        own = [note["usage"] for note in noted if note["is_command"]]
+        if not own:
+            return None
+        total = {key: sum(each[key] for each in own) for key in ("seconds", "waited")}
+        for key in ("megabytes", "gpu_megabytes"):
+            peaks = [note["usage"][key] for note in noted if key in note["usage"]]
+            total[key] = max(peaks, default=None)
+        return dict(total, draws=own[-1].get("draws"))
 
     def _switches(self) -> Json:
         """A switch is in effect only if every note of every process says so."""

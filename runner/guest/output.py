@@ -1,4 +1,4 @@
-"""A trial's output in bounded memory: its start, its end, and the errors in between."""
+"""A trial's output in bounded memory: its start, its end, and the errors and NaNs in between."""
 
 import contextlib
 import os
@@ -7,6 +7,8 @@ import signal
 import time
 from typing import Callable, Dict, Iterator, List, Optional
 
+from .printed import Reader
+
 DEADLINE_MARK = "[cudamatrix: stopped at the deadline]"
 PROCESS_MARK = "[cudamatrix: the threads of process"
 UNCAUGHT = r"Exception in thread .*:$|Process \S+:$"
@@ -14,6 +16,8 @@ UNCAUGHT = r"Exception in thread .*:$|Process \S+:$"
 MATCH_SECONDS = 5.0
 HEAD = 32 * 1024
 TAIL = 96 * 1024
+NOT_FINITE = re.compile(rb"(?:nan|inf(?:inity)?)\b(?<![a-z_]nan)")
+"""For text in lower case."""
 _KEPT_LINES = 100
 _LONGEST_LINE = 2000
 _SIGNS = (
@@ -30,7 +34,10 @@ _UNCAUGHT = re.compile(
 
 
 class BoundedLog:
-    def __init__(self, keep: Optional[str] = None) -> None:
+    def __init__(self, keep: Optional[str] = None, reader: Optional[Reader] = None) -> None:
+        """`reader` gets all of the output."""
+        self._reader = reader
+        self._not_finite: Dict[bytes, bytes] = {}
         self._head = b""
         self._tail = bytearray()
         self._errors: Dict[bytes, bytes] = {}
@@ -43,6 +50,8 @@ class BoundedLog:
 
     def add(self, chunk: bytes) -> None:
         self._tail += chunk
+        if self._reader:
+            self._reader.add(chunk)
         if len(self._tail) < HEAD + 2 * TAIL:
             return
         if not self._head:
@@ -81,12 +90,21 @@ class BoundedLog:
             for text in (*lines, *uncaught):
                 if len(self._errors) < _KEPT_LINES:
                     self._errors.setdefault(re.sub(rb"\d+", b"", text), text[: 2 * _LONGEST_LINE])
+        self._rescue_not_finite(dropped)
         if self._keep and not (self._wanted or self.is_match_unknown):
             try:
                 with _time_limit(MATCH_SECONDS):
                     self._wanted = _matching_lines(self._keep, around.decode("utf-8", "replace"))
             except (TimeoutError, re.error):  # its syntax may be newer than this Python
                 self.is_match_unknown = True
+
+    def _rescue_not_finite(self, dropped: bytes) -> None:
+        lowered = dropped.lower() if len(self._not_finite) < _KEPT_LINES else b""
+        if b"nan" in lowered or b"inf" in lowered.replace(b"info", b""):
+            for line in re.split(rb"[\r\n]", dropped):
+                if NOT_FINITE.search(line.lower()) and len(self._not_finite) < _KEPT_LINES:
+                    line = line[:_LONGEST_LINE]
+                    self._not_finite.setdefault(re.sub(rb"[\d\W]+", b"", line), line)
 
     def last_line(self) -> str:
         lines = bytes(self._tail[-_LONGEST_LINE:]).decode("utf-8", "replace").strip().splitlines()
@@ -98,7 +116,9 @@ class BoundedLog:
             parts.append(
                 b"\n[cudamatrix: %d bytes cut here, but for these lines]\n" % self._dropped
             )
-            rescued = dict.fromkeys([*self._errors.values(), *self._wanted])
+            rescued = dict.fromkeys(
+                [*self._not_finite.values(), *self._errors.values(), *self._wanted]
+            )
             parts += [line + b"\n" for line in rescued]
             parts.append(b"[cudamatrix: end of the cut]\n")
         return b"".join([*parts, bytes(self._tail)]).decode("utf-8", "replace")

@@ -16,6 +16,7 @@ from .endings import STACK_SIGNAL
 from .forking import Forker, Forkers, Launch
 from .notes import Libraries, Notes
 from .output import DEADLINE_MARK, PROCESS_MARK, BoundedLog
+from .printed import Reader
 from .tracing import findings
 from .trial_folder import TrialFolder
 
@@ -75,7 +76,8 @@ class TrialRunner:
             self._hold.take()
         elif self._hold.sessions:
             self._kill_strays(keeps_hold=False)
-        log, oom_kills = BoundedLog(spec["keep"]), processes.oom_kills()
+        reader = Reader() if spec["reads_numbers"] else None
+        log, oom_kills = BoundedLog(spec["keep"], reader), processes.oom_kills()
         if self._watch:
             self._watch.start()
         started = time.monotonic()
@@ -117,6 +119,7 @@ class TrialRunner:
             "duration": duration,
             "silent_for": silent_for,
             "log": log.text(),
+            "printed": reader.finish() if reader else [],
             "is_match_unknown": log.is_match_unknown,
             "gpu_memory": memory,
             "xids": self._watch.xids(_XID_DELAY_MS if status else 0) if self._watch else [],

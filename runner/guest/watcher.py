@@ -8,7 +8,7 @@ import sys
 from types import ModuleType
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
-from . import endings, loaded, process_state, seeds, switches
+from . import endings, loaded, process_state, seeds, switches, usage
 from .endings import note
 
 FRAMEWORKS = ("torch", "mxnet")
@@ -85,6 +85,8 @@ class Watcher:
 
                 with contextlib.suppress(Exception):  # the host sees that no tracer ran
                     tracing.start(sys.modules[name], json.loads(os.environ[TRACE_VARIABLE]))
+        if name in FRAMEWORKS:
+            usage.begin()
 
     def _seed_module(self, name: str) -> None:
         if self.seed is not None:

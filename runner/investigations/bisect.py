@@ -7,6 +7,7 @@ from functools import partial
 from runner.execution.trials import BudgetSpent, RunInfo, Trials
 from runner.execution.variant import Variant
 from runner.investigations.component import Blame, Hybrid, Resolve, first_blame, narrow
+from runner.investigations.measuring.hints import Hint, hints_between
 from runner.investigations.sampler import Sampler
 from runner.model.errors import CudamatrixError
 from runner.model.events import BoardRow, Emit, Event
@@ -66,6 +67,8 @@ class Bisection:
     """Some passes never used the GPU."""
     with_own_seed: set[str] = field(default_factory=set)
     """The workloads that set their own seed, so that a bound holds only for that seed."""
+    hints: list[tuple[Workload, tuple[str, str], Hint]] = field(default_factory=list)
+    """Of workloads that never crashed, with the names of the two ends."""
 
     @property
     def reused_trials(self) -> int:
@@ -138,7 +141,7 @@ class _Bisector:
     def _searches(self, variants: Sequence[Variant]) -> FaultSearches:
         counted = [self._counted.get(variant.id, ()) for variant in variants]
         broken = {n for n, variant in enumerate(variants) if self._trials.problem(variant)}
-        is_matched = variants[0].workload.match is not None
+        is_matched = variants[0].workload.names_its_failure
         return FaultSearches(counted, broken, self._result.goal, is_matched)
 
     def _contents_of(self, stack: Stack) -> tuple[StackFacts, Lock | None]:
@@ -236,6 +239,7 @@ class _Bisector:
                     FaultResult(workload, search, answer) for answer in search.answers
                 ]
         result.faults.sort(key=_importance)
+        self._add_hints()
         first = result.faults[0]
         for index, variant in enumerate(self._candidates[first.workload.name]):
             if problem := self._trials.problem(variant):
@@ -244,6 +248,13 @@ class _Bisector:
                 result.untested[index] = f"It always fails otherwise: {failure.line}"
         for change in result.changes:
             change.blame = first_blame(self._axis, *self._ends(change), self._contents_of)
+
+    def _add_hints(self) -> None:
+        for fault in self._result.faults:
+            if fault.workload.symptom == "crash" and len(ends := fault.cleared) == 2:
+                first, last = (f"{self._axis.name} {self._axis.values[end]}" for end in ends)
+                found = hints_between(*(fault.search.trials[end] for end in ends))
+                self._result.hints += [(fault.workload, (first, last), hint) for hint in found]
 
     def _ends(self, change: FaultResult) -> tuple[Stack, Stack]:
         assert change.answer.before is not None

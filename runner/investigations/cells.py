@@ -82,6 +82,11 @@ class Cell:
         return self.draws < self.trials - self.failures
 
     @property
+    def not_finite(self) -> list[str]:
+        """For each pass that printed NaN or infinity, the line."""
+        return [trial.not_finite for trial in self.with_outcome("pass") if trial.not_finite]
+
+    @property
     def timed_out(self) -> bool:
         return any(result.timed_out for result in self.with_outcome("fail"))
 

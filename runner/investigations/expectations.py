@@ -27,7 +27,7 @@ def how_unexpected(cell: Cell, run: Run) -> str | None:
     causes = {failure.cause for failure in failures}
     causes |= {"timeout"} if cell.is_stalled else set()
     if cell.with_outcome("unrelated"):
-        return "failed otherwise than `match` says"
+        return f"failed otherwise than `{cell.workload.criterion}` says"
     if cell.status in ("unavailable", "error"):
         return None if wanted == cell.status else "could not be tested"
     if lacking := next((f for f in failures if f.missing_module), None):
@@ -38,6 +38,8 @@ def how_unexpected(cell: Cell, run: Run) -> str | None:
         return None if is_known else f"fails with {', '.join(sorted(causes))}{other}"
     if cell.status == "skipped":
         return None
+    if cell.not_finite:
+        return None if wanted == "wrong_result" else "prints NaN or infinity"
     if not run.is_evidence(cell):
         return "never used the GPU"
     return None if wanted in ("pass", "flaky") else f"passes, where {wanted} is expected"

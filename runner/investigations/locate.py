@@ -17,6 +17,8 @@ from runner.diagnosis.location import Location, location_in, stuck_call
 from runner.diagnosis.stack_traces import Trace
 from runner.execution.variant import Variant
 from runner.investigations import watching
+from runner.investigations.locate_silent import locate_silent
+from runner.investigations.measuring.lines import LineChange
 from runner.investigations.replaying import error_on_cpu
 from runner.investigations.reproduction import Reproducer, Reproduction
 from runner.investigations.watching import Attempt, Method, tracing
@@ -47,6 +49,8 @@ class LocateResult:
     threads: list[Trace] = field(default_factory=list)
     """Where each stood at the deadline."""
     memory: list[HeldMemory] = field(default_factory=list)
+    lines: list[LineChange] = field(default_factory=list)
+    """Those that account for other numbers, time or memory."""
     saved_inputs: Mapping[int, bytes] = field(default_factory=dict)
     """A file for each of the call's tensors whose values were saved, by its index."""
 
@@ -61,13 +65,25 @@ def locate(reproducer: Reproducer, find_sanitizer: FindSanitizer | None = None) 
     """If it is stopped, the result holds what is known."""
     result = LocateResult(reproducer.found)
     with reproducer.until_stopped():
-        if reproducer.reproduce():
+        if not reproducer.reproduce():
+            return result
+        if reproducer.found.baseline.workload.symptom == "crash":
             _Locator(result, reproducer, find_sanitizer).run()
+        else:
+            result.failure = reproducer.found.failure
+            silent = locate_silent(reproducer, result.attempts)
+            result.location, result.blame, result.lines = (
+                silent.location,
+                silent.blame,
+                silent.lines,
+            )
     return result
 
 
 def trace_once(reproducer: Reproducer) -> Location | None:
     """A first look, for an investigation that only takes hints from it."""
+    if reproducer.found.baseline.workload.symptom != "crash":
+        return None
     locator = _Locator(LocateResult(reproducer.found), reproducer, None)
     return locator.look(locator.tracing(), once=True) if locator.may_be_in_an_operator else None
 

@@ -95,7 +95,10 @@ def _run_trials(run: Run, cell: Cell, variant: Variant, trials: Trials) -> None:
             reason = "It was predicted to fail, and did, so one trial is enough."
             cell.stop("skipped", reason, "as-predicted")
     if cell.reason is None and not cell.trials:
-        cell.stop("error", "Every trial failed, but none with the error that `match` names.")
+        cell.stop(
+            "error",
+            f"Every trial failed, but none with the error that `{cell.workload.criterion}` names.",
+        )
 
 
 def _add_trial(cell: Cell, trial: TrialResult) -> None:

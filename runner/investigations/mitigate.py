@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from runner.diagnosis.blame import is_fault_of_a_kernel, may_be_about_values
 from runner.diagnosis.location import Location
+from runner.diagnosis.outcome import not_finite_failure
 from runner.diagnosis.workarounds import Workaround, groups_to_try, known_workarounds
 from runner.execution.variant import Variant
 from runner.investigations import workaround_variants
@@ -168,6 +169,9 @@ class _Tester:
 
     def _note(self, names: Names, trial: TrialResult) -> Ending:
         key = frozenset(names) - set(self._experiment.left_out)
+        if names and trial.not_finite and not trial.failure:  # it only hides the crash
+            self._result.other_failures[key] = not_finite_failure(trial.not_finite)
+            return "other"
         if trial.failure is None:
             seconds = workaround_variants.training_seconds(
                 self._found.baseline.workload, self._on_gpu

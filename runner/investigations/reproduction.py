@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from runner.diagnosis.faults import may_surface_late, name_faults
 from runner.execution.trials import BudgetSpent, RunInfo, Trials
@@ -75,6 +75,8 @@ class Reproducer:
             Variant(stack, each, is_users_environment=not stack.build) for each in bundles
         ]
         self._sampler = Sampler(trials)
+        self.follows_nan = False
+        """Takes NaN for the symptom of a workload that prints one and does not crash."""
         self.found = Reproduction(trials.run, goal, self._left[0], stack.facts)
 
     @contextmanager
@@ -100,13 +102,28 @@ class Reproducer:
     def _fails(self, baseline: Variant) -> bool:
         self.found.baseline, self.found.passes = baseline, self.found.until_failure.passes
         try:
-            return self.draw_baseline().failure is not None
+            trial = self.draw_baseline()
+            if (
+                self.follows_nan
+                and trial.not_finite
+                and not (trial.failure or baseline.workload.match)
+            ):
+                return self._fails(self._for_nan(baseline))
+            return trial.failure is not None
         except StackUnavailable as problem:
             self._left.remove(baseline)
             if not self._left:
                 raise
             self.emit(Event("warning", f"Left out. {problem}", baseline.workload.name))
             return False
+
+    def _for_nan(self, baseline: Variant) -> Variant:
+        self.emit(Event("notice", "It ends without an error, but prints NaN or infinity."))
+        workload = baseline.bundle.workload.model_copy(update={"symptom": "nan"})
+        self._left[self._left.index(baseline)] = own = replace(
+            baseline, bundle=WorkloadBundle(workload)
+        )
+        return own
 
     def draw_baseline(self, variant: Variant | None = None) -> TrialResult:
         """Returns a trial that has passed or failed as `match` says. `variant` has other limits."""
@@ -119,7 +136,8 @@ class Reproducer:
                 self.found.passes += failure is None
                 return trial
         assert failure
-        raise StackUnavailable(f"Every trial fails, but not as `match` says: {failure.line}")
+        criterion = self.found.baseline.workload.criterion
+        raise StackUnavailable(f"Every trial fails, but not as `{criterion}` says: {failure.line}")
 
     def draw(self, variant: Variant, seed: int | None = None) -> TrialResult:
         """With a new seed, unless one is given. Raises the variant's problem if it has one."""

@@ -35,7 +35,7 @@ class ShrinkResult:
     confirmations: Tally | None = None
     is_smallest: bool = False
     """False if the time ran out while sizes were still being tried."""
-    obstacle: Literal["no-operator", "unknown-arguments", "does-not-fail"] | None = None
+    obstacle: Literal["no-operator", "unknown-arguments", "does-not-fail", "no-crash"] | None = None
 
     @property
     def verdict(self) -> str:
@@ -60,6 +60,9 @@ def shrink(
     result = ShrinkResult(located)
     traced = located.location.traced if located.location else None
     if located.reproduction.stopped or not located.reproduction.failed:
+        return result
+    if located.reproduction.baseline.workload.symptom != "crash":
+        result.obstacle = "no-crash"
         return result
     replays = list(_replays(traced, located.saved_inputs, stem)) if traced else []
     if located.failure and located.failure.cause == "illegal_access":

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from runner.investigations.bisect import Bisection, FaultResult
+from runner.investigations.component import Blame
 from runner.model.environment import Environment, Package
 from runner.model.stack import Stack
+from runner.stacks.axes import Axis
 from runner.stacks.environments.commands import commands_between
 from runner.stacks.environments.frameworks import cuda_tag
 
@@ -20,37 +22,49 @@ class AxisCulprit(NamedTuple):
     first_bad: str | None
 
 
-def _sides(change: FaultResult) -> tuple[int, int]:
-    """The good and the bad neighbour at the boundary."""
-    before, after = change.answer.before, change.answer.after
+class Sides(NamedTuple):
+    """A change, by places on its axis."""
+
+    axis: Axis
+    blame: Blame
+    good: int
+    bad: int
+    """These two are the neighbours, and the next two the furthest that are known to be alike."""
+    good_end: int
+    bad_end: int
+
+
+def sides_of(result: Bisection, change: FaultResult) -> Sides:
+    before, after, tallies = change.answer.before, change.answer.after, change.search.tallies
     assert before is not None
     assert after is not None
-    return (after, before) if change.answer.verdict == "fix" else (before, after)
-
-
-def culprits_of(result: Bisection, change: FaultResult) -> Iterator[AxisCulprit]:
-    """All the suspects that are left, if no build could tell them apart."""
     assert change.blame
-    axis, (good, bad) = result.axis, _sides(change)
-    step = 1 if good < bad else -1
-    changed = {each.name: [each.before, each.after][::step] for each in change.blame.changed}
-    for name in change.blame.suspects:
+    step = -1 if change.answer.verdict == "fix" else 1
+    places, (good, bad) = range(len(tallies))[::step], (before, after)[::step]
+    first = next(n for n in places if tallies[n].passes)
+    last = next(n for n in reversed(places) if tallies[n].failures)
+    return Sides(result.axis, change.blame, good, bad, first, last)
+
+
+def culprits_of(sides: Sides) -> Iterator[AxisCulprit]:
+    """All the suspects that are left, if no build could tell them apart."""
+    values, step = sides.axis.values, 1 if sides.good < sides.bad else -1
+    changed = {each.name: [each.before, each.after][::step] for each in sides.blame.changed}
+    for name in sides.blame.suspects:
         kind = name if name in _KINDS else "package"
-        if name == axis.name:
-            tallies = change.search.tallies
-            places = range(len(tallies))[::step]
-            first = next(n for n in places if tallies[n].passes)
-            last = next(n for n in reversed(places) if tallies[n].failures)
-            yield AxisCulprit(kind, name, axis.values[first], axis.values[last], axis.values[bad])
+        if name == sides.axis.name:
+            yield AxisCulprit(
+                kind, name, values[sides.good_end], values[sides.bad_end], values[sides.bad]
+            )
         else:
             old, new = changed[name]
             yield AxisCulprit(kind, name, old, new, None)
 
 
-def fix_for(result: Bisection, change: FaultResult) -> list[str]:
+def fix_for(sides: Sides) -> list[str]:
     """What gives the failing neighbour the culprits as the passing one has them."""
-    good, bad = (result.axis.stacks[place] for place in _sides(change))
-    culprits = list(culprits_of(result, change))
+    good, bad = sides.axis.stacks[sides.good], sides.axis.stacks[sides.bad]
+    culprits = list(culprits_of(sides))
     if good.source == "conda-forge" and good.cuda:
         build = f"pytorch={good.version}=cuda{good.cuda.replace('.', '')}*"
         return [f"conda install -c conda-forge '{build}' python={good.python}"]
@@ -61,7 +75,7 @@ def fix_for(result: Bisection, change: FaultResult) -> list[str]:
     for each in (
         each for each in culprits if each.kind == "package" and each.name != good.framework
     ):
-        version = result.axis.values[_sides(change)[0]] if each.first_bad else each.good
+        version = sides.axis.values[sides.good] if each.first_bad else each.good
         moved[each.name] = Package(version=version) if version else None
     is_of_packages = len(moved) == len(culprits)
     return commands_between(old, (old if is_of_packages else new).with_packages(moved))

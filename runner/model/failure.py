@@ -17,6 +17,7 @@ Cause = Literal[
     "shm",
     "hardware",
     "wrong_result",
+    "costs_more",
     "timeout",
     "crash",
     "python_error",

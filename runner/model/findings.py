@@ -129,6 +129,28 @@ class TracedCall(Record):
     fused: tuple[str, ...] = ()
     is_inspected: bool = False
     has_saved_inputs: bool = False
+    is_undefined: bool = False
+    """Of one that makes NaN: the CPU gives no finite result in float64 either."""
+
+
+class LineCost(Record):
+    """What one line of the user's took, with all that it called outside their own code."""
+
+    frame: Frame
+    operator: str | None
+    """The function of torch's that took the most of it."""
+    seconds: float
+    megabytes: float
+    gpu_megabytes: float
+
+
+class LineValue(Record):
+    """A variable, after a line has changed it for the `number`-th time."""
+
+    frame: Frame
+    name: str
+    number: int
+    sums: tuple[float, ...]
 
 
 class HeldMemory(Record):
@@ -142,11 +164,13 @@ class HeldMemory(Record):
 
 
 class Findings(Record):
-    tracer: Literal["operators", "functions"]
+    tracer: Literal["operators", "functions", "lines"]
     failed: tuple[TracedCall, ...] = ()
     running: tuple[TracedCall, ...] = ()
     """The calls that had begun and not ended when their process did."""
     memory: tuple[HeldMemory, ...] = ()
+    lines: tuple[LineCost, ...] = ()
+    values: tuple[LineValue, ...] = ()
 
     @property
     def has_saved_inputs(self) -> bool:

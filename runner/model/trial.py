@@ -12,6 +12,7 @@ from runner.model.base import Record, shared
 from runner.model.failure import Failure
 from runner.model.findings import Findings
 from runner.model.gpu import Device, Gpu
+from runner.model.readings import Series, Usage
 from runner.model.stack import Loaded, StackFacts
 
 Outcome = Literal["pass", "fail", "unrelated", "skipped", "error"]
@@ -43,6 +44,7 @@ class TrialSpec(Record):
     """At the deadline, find out whether the trial is still working."""
     not_sent: tuple[str, ...] = ()
     """Files of the user's that the trial may look for, and does not have."""
+    reads_numbers: bool = False
     keep: str | None = None
     """A regular expression for lines to keep when a long log is cut."""
 
@@ -107,6 +109,10 @@ class Observation(Record):
     """The same for each by its name, or its error. One that found nothing to act on is missing."""
     findings: Findings | None = None
     """Only of a trial that was traced."""
+    usage: Usage | None = None
+    """None if no Python of the command came to its end."""
+    printed: tuple[Series, ...] = ()
+    """Only of a trial whose numbers are compared."""
     gpu_memory: GpuMemory | None = None
     xids: tuple[int, ...] = ()
 
@@ -143,6 +149,10 @@ class TrialResult(Record):
     """How it was watched or changed, as by `locate`, `shrink` or a search over packages."""
     disturbance: str | None = None
     """What the machine did that keeps it from counting."""
+    not_finite: str | None = None
+    """The first line in which it printed NaN or infinity as a result."""
+    last_values: tuple[tuple[str, float], ...] = ()
+    """Of a pass: the last few results that it printed, with their labels."""
 
     @property
     def is_as_written(self) -> bool:
@@ -163,6 +173,9 @@ class TrialSummary:
     xids: tuple[int, ...]
     timed_out: bool = False
     random_states: tuple[str, ...] = ()
+    not_finite: str | None = None
+    last_values: tuple[tuple[str, float], ...] = ()
+    usage: Usage | None = None
 
     @classmethod
     def of(cls, result: TrialResult) -> "TrialSummary":
@@ -177,6 +190,9 @@ class TrialSummary:
             seen.xids,
             seen.timed_out,
             seen.random_states,
+            shared(result.not_finite),
+            shared(result.last_values),
+            seen.usage if result.outcome == "pass" else None,
         )
 
 

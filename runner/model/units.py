@@ -54,3 +54,11 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 def abridged(names: Sequence[str], most: int = 6) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def format_quantity(value: float, unit: str) -> str:
+    """`guest.printed` keeps NaN and infinity as 1e300."""
+    if abs(value) >= 1e300:
+        return "NaN or infinity"
+    digits = f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.{3 if unit else 5}g}"
+    return f"{digits} {unit}".rstrip()

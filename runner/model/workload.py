@@ -9,6 +9,7 @@ from runner.model.base import Record, digest
 
 DEFAULT_TRIALS = 3
 Isolation = Literal["fork", "process", "container"]
+Symptom = Literal["crash", "nan", "numbers", "slow", "memory", "gpu-memory", "metric"]
 
 
 class Mount(Record):
@@ -60,8 +61,32 @@ class Workload(Record):
     timeout: float | None = None
     survive: float | None = None
     match: str | None = None
+    symptom: Symptom = "crash"
+    metric: str | None = None
+    """A regular expression whose group is a number."""
+    tolerance: float | None = None
+    min_change: float | None = None
     isolation: Isolation = "fork"
     sandbox: Sandbox = Sandbox()
+
+    @property
+    def names_its_failure(self) -> bool:
+        """Then every other failure counts neither way."""
+        return self.match is not None or self.symptom != "crash"
+
+    @property
+    def criterion(self) -> str:
+        """The key that names it."""
+        return "match" if self.symptom == "crash" else "symptom"
+
+    @property
+    def needs_reference(self) -> bool:
+        return self.symptom not in ("crash", "nan")
+
+    @property
+    def is_timed(self) -> bool:
+        """A fork's time and memory are not those of a new process."""
+        return self.symptom in ("slow", "memory", "gpu-memory")
 
     @property
     def kind(self) -> str:

@@ -44,8 +44,11 @@ class Evidence(Generic[K]):
     def tally(self, key: K) -> Tally:
         return Tally(self._counts(key)["fail"], self._counts(key)["pass"])
 
-    def _add(self, key: K) -> None:
-        self._counts(key)[self._draw(key)] += 1
+    def add(self, key: K) -> Outcome:
+        """Draws one more trial."""
+        counts = self._counts(key)
+        counts[outcome := self._draw(key)] += 1
+        return outcome
 
     def _is_other(self, key: K) -> bool:
         """One stray error proves nothing, nor does one that is rarer than the passes."""
@@ -70,13 +73,13 @@ class Evidence(Generic[K]):
     def judge(self, key: K) -> Outcome:
         """Before any candidate has failed, a pass takes as many trials as rule out `rarest`."""
         while not (outcome := self._known(key)):
-            self._add(key)
+            self.add(key)
         return outcome
 
     def advance(self, key: K) -> Outcome | None:
         """As `judge`, but it draws one trial at most, and returns None if that was too few."""
         if not self._known(key):
-            self._add(key)
+            self.add(key)
         return self._known(key)
 
     def _known(self, key: K) -> Outcome | None:
@@ -96,7 +99,7 @@ class Evidence(Generic[K]):
         while self.tally(key).failures < _LEAST_TRIALS + 1 and not self._is_other(key):
             if self.tally(key).passes >= _LEAST_TRIALS * self.goal.passes_to_clear:
                 return
-            self._add(key)
+            self.add(key)
 
     def risk(self, failing: K, passing: K) -> float:
         """The chance of these passes, if the two candidates were alike."""
@@ -112,5 +115,5 @@ class Evidence(Generic[K]):
             if good.trials >= _LEAST_TRIALS and self.risk(failing, passing) <= allowed:
                 return True
             is_behind = bad.trials < good.trials and not self._is_other(failing)
-            self._add(failing if is_behind else passing)
+            self.add(failing if is_behind else passing)
         return False

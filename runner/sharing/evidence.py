@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from runner.diagnosis.causes import cause_of_line
+from runner.diagnosis.outcome import not_finite_failure
 from runner.model.base import digest, shared
 from runner.model.failure import Failure
 from runner.model.gpu import Gpu
@@ -44,6 +45,8 @@ class TrialEvidence(NamedTuple):
     @classmethod
     def of(cls, trial: TrialResult) -> "TrialEvidence":
         fields: dict[str, Any] = vars(trial.observation) | vars(trial)
+        if trial.not_finite and not trial.failure:
+            fields["failure"] = not_finite_failure(trial.not_finite)
         return cls(*(shared(fields[name]) for name in cls._fields))
 
 
@@ -88,6 +91,8 @@ class StackEvidence:
 
 def _is_of_the_gpu(failure: Failure | None) -> bool:
     if failure is None or failure.cause in _MAY_BE_THE_WORKLOADS:
+        return False
+    if failure.signature.startswith(("printed NaN", "symptom: ")):
         return False
     return failure.cause != "unknown" or cause_of_line(failure.line) is not None
 

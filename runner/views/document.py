@@ -129,7 +129,30 @@ class Plot:
     points: Sequence[Point]
 
 
-Block = Paragraph | Section | Conclusion | Table | ErrorLine | Command | Listing | Plot
+@dataclass(frozen=True)
+class Spread:
+    name: str
+    median: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    values: Sequence[float]
+
+
+@dataclass(frozen=True)
+class ValuePlot:
+    """Either a measured value for each stack, or the values that two runs have printed."""
+
+    unit: str
+    spreads: Sequence[Spread] = ()
+    curves: Sequence[Curve] = ()
+
+
+Block = Paragraph | Section | Conclusion | Table | ErrorLine | Command | Listing | Plot | ValuePlot
 Document = Iterable[Block]
 
 

@@ -23,6 +23,7 @@ from runner.workloads.snapshot import Snapshot
 DEFAULT_TIMEOUT = 600.0
 _BUILTIN_ALLOWANCE = 300.0  # beyond its `seconds`, for starting CUDA and the last checks
 _WHAT_IT_TESTS = {"builtin", "args", "env", "timeout", "survive", "match"}
+_OF_A_SYMPTOM = {"symptom", "metric", "tolerance", "min_change"}
 _PLAIN_PYTHON = re.compile(r"python3?( +[\w.,:/=+-]+)+")
 _PYTHON = re.compile(r"(.*/)?python[\d.]*")
 _CODE = (".py", ".sh")
@@ -56,6 +57,8 @@ class WorkloadBundle:
         self._argv = () if workload.builtin else self._users_argv()
         self.not_sent = self.sent.mentioned_but_not_sent()
         settings = workload.model_dump(mode="json", include=_WHAT_IT_TESTS)
+        if workload.symptom != "crash":
+            settings |= workload.model_dump(include=_OF_A_SYMPTOM)
         files = {name: digest(content.hex()) for name, content in self.sent.contents.items()}
         self.digest = digest([settings, self._argv, files, self.snapshot and self.snapshot.digest])
 
@@ -77,7 +80,8 @@ class WorkloadBundle:
             deadline=workload.survive or workload.timeout or timeout,
             looks_for_hang=bool(workload.survive or not (workload.timeout or workload.builtin)),
             env=workload.env,
-            keep=workload.match and for_search(workload.match),
+            reads_numbers=workload.symptom == "numbers",
+            keep=for_search(pattern) if (pattern := workload.match or workload.metric) else None,
             fork_from=framework if workload.isolation == "fork" else None,
             not_sent=() if workload.project else self.not_sent,  # what it ignores is a choice
         )

@@ -6,19 +6,26 @@ import importlib
 from typing import Any, Dict
 
 from ..endings import note
-from . import compiled, functions, operators
+from . import compiled, functions, not_finite, operators
+from .lines import LineTracer
 from .recorder import Recorder
 
 
 def start(torch: Any, options: Dict[str, Any]) -> None:
-    """`anomaly_mode` is one of the options, and `Recorder` describes the others."""
+    """`anomaly_mode` and `lines` are two of the options, and `Recorder` describes the others."""
     _keep_faulthandler_in_loader_workers()
     if options.get("anomaly_mode"):
         try:
             torch.autograd.set_detect_anomaly(True, check_nan=False)
         except TypeError:  # before torch 1.13
             torch.autograd.set_detect_anomaly(True)
+    if options.get("lines"):
+        LineTracer(torch, options["lines"] == "values").start()
+        note(tracer="lines")
+        return
     recorder = Recorder(torch, options)
+    if recorder.finds_nan and not operators.is_possible(torch):
+        not_finite.watch_backward(torch)
     compiled.watch(torch)
     tracer = operators if operators.is_possible(torch) else functions
     tracer.start(torch, recorder)

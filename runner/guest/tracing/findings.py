@@ -33,6 +33,8 @@ def gather(notes: Notes, saved_inputs: Path) -> Optional[Json]:
         "tracer": notes.values("tracer")[0],
         "failed": [record for _, record in failed],
         "running": [record for _, record in running[:_MOST_CALLS]],
+        "lines": max(notes.values("lines"), key=len, default=[]),
+        "values": max(notes.values("values"), key=len, default=[]),
         "memory": max(accounts, key=lambda lines: sum(n["bytes"] for n in lines), default=[]),
     }
 

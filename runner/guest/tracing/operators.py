@@ -9,6 +9,7 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from .. import frames
 from .calls import Call, describe
+from .not_finite import Origins
 from .recorder import Recorder, error_line, is_capturing
 from .values import add_values
 
@@ -56,6 +57,10 @@ class _Tracer:
         self._torch, self._recorder = torch, recorder
         self._locks: Dict[int, Any] = {}
         self._thread = threading.local()
+        self._origins = Origins(torch, self._describe) if recorder.finds_nan else None
+
+    def _describe(self, call: Call) -> Json:
+        return self._recorder.describe(call, **self._phase())
 
     def run(self, operator: Any, args: Any, kwargs: Json) -> Any:
         """One operator runs at a time, or a thread would report the fault of another's kernel."""
@@ -75,6 +80,9 @@ class _Tracer:
         self._mark_last_results()
         phase = self._phase()
         record = recorder.begin(call, **phase)
+        origins = self._origins if self._origins and not is_capturing(self._torch.cuda) else None
+        inputs = (tensor for _, value in call.arguments for tensor in self._tensors(value))
+        given = origins.before(call, inputs) if origins else []
         try:
             result = operator(*args, **kwargs)
             recorder.wait_for_gpu()
@@ -82,6 +90,8 @@ class _Tracer:
             recorder.fail(call, record, error_line(error), **phase)
             raise
         recorder.end(record)
+        if origins:
+            origins.after(call, given, self._tensors(result))
         if recorder.memory:
             recorder.memory.add(self._tensors(result))
         if recorder.follows_forward and self._torch.is_grad_enabled():

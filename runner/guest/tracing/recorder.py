@@ -22,9 +22,10 @@ _MOST_FAILURES = 100  # a script may catch errors without end
 class Recorder:
     """A recorder is told of one call at a time, as it begins and as it ends or fails.
 
-    It has four options. `notes_each_call` is for a process that dies without an exception.
+    It has five options. `notes_each_call` is for a process that dies without an exception.
     `inspect` has an operator, the number of its first call whose values are saved, and a rank.
     `follows_forward` keeps each forward call for its backward one. `memory` counts live tensors.
+    `finds_nan` follows each NaN from the call that makes it.
     """
 
     def __init__(self, torch: Any, options: Json) -> None:
@@ -32,6 +33,7 @@ class Recorder:
         operator, self._first_saved, rank = options.get("inspect", ("", 0, None))
         self._inspected = operator if rank == os.environ.get("RANK") else ""
         self.follows_forward = bool(options.get("follows_forward"))
+        self.finds_nan = bool(options.get("finds_nan"))
         self.memory = Memory() if options.get("memory") else None
         self._numbers: Dict[str, int] = collections.Counter()
         self._failed: Set[str] = set()
@@ -60,6 +62,9 @@ class Recorder:
             self._note_failure(dict(record, error=error))
             if self.memory:
                 self.memory.note()
+
+    def describe(self, call: Call, **facts: Any) -> Json:
+        return self._record(call, facts, is_before=False)
 
     def wait_for_gpu(self) -> None:
         """Raises the error of any kernel that has been launched."""

@@ -18,7 +18,7 @@ from runner.stacks.axes import AxisMaker
 
 _LABEL = "this environment"
 # The framework stays as it is, and a fault on the GPU is nearly always in that.
-_OF_PACKAGES = ("python_error", "crash", "unknown")
+_OF_PACKAGES = ("python_error", "crash", "unknown", "wrong_result")
 
 
 def explain_alone(found: Reproduction, judge: EnvironmentJudge, maker: AxisMaker) -> Comparison:
@@ -38,6 +38,8 @@ def explain_alone(found: Reproduction, judge: EnvironmentJudge, maker: AxisMaker
 
 
 def _go_back(result: Comparison, maker: AxisMaker) -> str | None:
+    if result.judge.bundle.workload.needs_reference:
+        return "`bisect --good` with its reference finds which difference matters."
     if result.judge.failure and result.judge.failure.cause not in _OF_PACKAGES:
         return "Such a failure seldom comes from another package. `bisect --torch` tries releases."
     if why_not := find_good_past(result):

@@ -12,6 +12,7 @@ from runner.investigations.environments.names import name_of
 from runner.investigations.environments.releases import Releases
 from runner.investigations.environments.remedies import try_remedies
 from runner.investigations.environments.result import Comparison, Culprit
+from runner.investigations.measuring.hints import hints_between
 from runner.model.environment import Environment
 from runner.model.errors import CudamatrixError, StackUnavailable
 from runner.model.events import Event
@@ -19,6 +20,8 @@ from runner.model.units import count
 from runner.search.culprits import Cause, CulpritSearch
 from runner.stacks.axes import AxisMaker
 from runner.stacks.environments.resolving import release_days
+
+_PASSES_FOR_HINTS = 3
 
 
 @contextmanager
@@ -38,12 +41,23 @@ def compare(result: Comparison, judges: Sequence[EnvironmentJudge], maker: AxisM
     for judge in judges:
         judge.name = partial(name_of, result=result)
     if not reproduce(result, judges):
-        if result.verdict == "not-reproduced" and result.judge.try_once(result.good) == "fail":
-            result.reason = f"It fails in {result.labels[0]}. Are the two the wrong way round?"
-        return
+        return _look_at_good_end(result)
     try_remedies(result)
     if not result.proved:
         find_culprits(result, maker)
+    return None
+
+
+def _look_at_good_end(result: Comparison) -> None:
+    """The bad end has not failed, but the two may differ in another way."""
+    good, bad, judge = result.good, result.bad, result.judge
+    assert good
+    assert bad
+    if not judge.bundle.workload.needs_reference:
+        judge.draw_passes(good, _PASSES_FOR_HINTS)
+        if judge.tally(good).failures:
+            result.reason = f"It fails in {result.labels[0]}. Are the two the wrong way round?"
+        result.hints = hints_between(judge.of(good).trials, judge.of(bad).trials)
 
 
 def reproduce(result: Comparison, judges: Sequence[EnvironmentJudge]) -> bool:
@@ -65,7 +79,10 @@ def reproduce(result: Comparison, judges: Sequence[EnvironmentJudge]) -> bool:
 
 
 def _not_as_matched(judge: EnvironmentJudge, bad: Environment) -> CudamatrixError:
-    return StackUnavailable(f"Every trial fails, but not as `match` says: {judge.of(bad).reason}")
+    criterion = judge.bundle.workload.criterion
+    return StackUnavailable(
+        f"Every trial fails, but not as `{criterion}` says: {judge.of(bad).reason}"
+    )
 
 
 def find_culprits(result: Comparison, maker: AxisMaker) -> None:

@@ -12,7 +12,7 @@ from runner.model.environment import Environment
 from runner.model.errors import CudamatrixError
 from runner.model.events import BoardRow, Emit, Event
 from runner.model.failure import Failure
-from runner.model.trial import TrialResult
+from runner.model.trial import TrialResult, TrialSummary
 from runner.search.belief import Tally
 from runner.search.change import Goal
 from runner.search.evidence import Evidence, Outcome
@@ -30,7 +30,7 @@ class Tried:
     label: str
     variant: Variant | None = None
     problem: CudamatrixError | None = None
-    seeds: set[int] = field(default_factory=set)
+    trials: list[TrialSummary] = field(default_factory=list)
     failed: TrialResult | None = None
     """Its first trial that had the failure, or else the first that had another."""
 
@@ -72,6 +72,12 @@ class EnvironmentJudge:
         """None while it takes more trials to tell."""
         return self._evidence.advance(self._key(environment))
 
+    def draw_passes(self, environment: Environment, passes: int) -> None:
+        """Until it has so many, or does anything else."""
+        key = self._key(environment)
+        while self._evidence.tally(key).passes < passes and self._evidence.add(key) == "pass":
+            pass
+
     def learn_rate(self, environment: Environment) -> None:
         self._evidence.learn_rate(self._key(environment))
 
@@ -100,13 +106,15 @@ class EnvironmentJudge:
         if tried.variant and not tried.problem:
             self._show(key)
             try:
-                return self._outcome(tried, self.sampler.draw(tried.variant, tried.seeds))
+                return self._outcome(
+                    tried, self.sampler.draw(tried.variant, {each.seed for each in tried.trials})
+                )
             except CudamatrixError as problem:
                 tried.problem = _unless_fatal(problem)
         return "other"
 
     def _outcome(self, tried: Tried, trial: TrialResult) -> Outcome:
-        tried.seeds.add(trial.seed)
+        tried.trials.append(TrialSummary.of(trial))
         if trial.failure is None:
             return "pass"
         if self.failure is None and trial.outcome == "fail":
@@ -125,7 +133,7 @@ class EnvironmentJudge:
 
     def _is_the_failure(self, failure: Failure) -> bool:
         assert self.failure
-        return bool(self.bundle.workload.match) or is_same_fault(failure, self.failure)
+        return self.bundle.workload.names_its_failure or is_same_fault(failure, self.failure)
 
     def _show(self, current: str) -> None:
         keys = [*[key for key in self._evidence.outcomes if key != current][1 - _ROWS :], current]

@@ -8,6 +8,7 @@ from runner.execution.trials import RunInfo
 from runner.investigations.environments.differences import Difference, NotVaried
 from runner.investigations.environments.judging import EnvironmentJudge
 from runner.investigations.environments.releases import Boundary
+from runner.investigations.measuring.hints import Hint
 from runner.model.environment import Environment
 from runner.search.change import Goal, Verdict
 
@@ -54,6 +55,7 @@ class Comparison:
     hidden_error: str | None = None
     """What the bad environment fails with once the culprits are undone, if it does."""
     broke_on: date | None = None
+    hints: list[Hint] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What had to be assumed of the ends."""
     stopped: str | None = None

@@ -1,9 +1,11 @@
 """A workload's `match`: a regular expression that will be run over whole logs."""
 
+import math
 import re
 import warnings
 
 from runner.guest.output import MATCH_SECONDS
+from runner.guest.printed import NUMBER
 from runner.model.errors import BadInput
 
 _ONE = r"(?:\\.|\[(?:\\.|[^]\\])+\]|[^\\()\[|*+?])"
@@ -34,6 +36,27 @@ def matching_line(text: str, log: str) -> str | None:
         return None
     last = max(found.start(), found.end() - 1)
     return log[log.rfind("\n", 0, last) + 1 :].partition("\n")[0].strip() or "An empty line"
+
+
+def last_number(text: str, log: str) -> float | None:
+    """What the pattern's first group holds in the last match that holds a finite number."""
+    import regex
+
+    try:
+        matches = list(
+            regex.finditer(for_search(text), log, regex.MULTILINE, timeout=MATCH_SECONDS)
+        )
+    except TimeoutError:
+        raise too_slow(text) from None
+    found = (re.search(NUMBER, match[1] or "") for match in reversed(matches))
+    values = (float(number[0].replace(",", "")) for number in found if number)
+    return next(filter(math.isfinite, values), None)
+
+
+def metric(text: str) -> str:
+    if not re.compile(text := pattern(text)).groups:
+        raise ValueError(f"{text!r} has no group. Put the number in one, as in 'acc: ([\\d.]+)'.")
+    return text
 
 
 def too_slow(text: str) -> BadInput:

@@ -26,7 +26,7 @@ from runner.guest.workloads.parameters import BUILTINS
 from runner.model.errors import BadInput, suggest
 from runner.model.settings import check_image_name
 from runner.model.units import parse_duration, parse_size
-from runner.model.workload import Isolation
+from runner.model.workload import Isolation, Symptom
 from runner.stacks.matrix import patterns, values
 from runner.stacks.yaml_files.document import Place, tidy_key
 
@@ -255,6 +255,9 @@ Mounts = Annotated[
 ]
 
 
+Share = Annotated[float, _from_text(values.share), WithJsonSchema({"type": ["string", "number"]})]
+
+
 class WorkloadEntry(Entry):
     model_config = _needs("anyOf", "name", "script", "command", "builtin")
 
@@ -283,6 +286,16 @@ class WorkloadEntry(Entry):
         None,
         description="A regular expression. A failure whose output lacks it counts neither way.",
     )
+    symptom: Annotated[Symptom, _from_text(values.symptom)] | None = Field(
+        None, description="What counts as going wrong. Default: crash."
+    )
+    metric: Annotated[Scalar, _from_text(patterns.metric)] | None = Field(
+        None, description="A regular expression, whose group is a number that must not move."
+    )
+    tolerance: Share | None = Field(None, description="How far numbers may differ. Default: 2%.")
+    min_change: Share | None = Field(
+        None, description="The least change in time or memory that counts. Default: 10%."
+    )
     isolation: Annotated[Isolation, _from_text(str.lower)] = Field(
         "fork", description="What is new in each trial."
     )
@@ -305,6 +318,10 @@ class WorkloadEntry(Entry):
             raise ValueError("A workload needs exactly one of script, command and builtin.")
         if self.command and not "".join(self.command).strip():
             raise ValueError("`command` is blank. Give it something to run.")
+        if (self.symptom == "metric") != bool(self.metric) and self.symptom:
+            raise ValueError(
+                "`metric` is a symptom of its own, and takes a pattern. Give only that."
+            )
         if self.timeout and self.survive:
             raise ValueError("`timeout` and `survive` are both the deadline. Keep one.")
         return self

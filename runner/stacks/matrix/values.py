@@ -14,6 +14,7 @@ from runner.model.errors import suggest
 from runner.model.failure import Cause
 from runner.model.lock import DEBIAN_PACKAGE
 from runner.model.requirement import plain_requirement
+from runner.model.workload import Symptom
 
 MOST_TRIALS = 1_000_000
 OUTCOMES = ["pass", "fail", "flaky", "unavailable", *get_args(Cause)]
@@ -164,3 +165,20 @@ def mount(text: str) -> dict[str, object]:
             f"{text!r} is not a mount. Write it like data, /mnt/coco:data or results:results:rw."
         )
     return dict(zip(("source", "target"), parts, strict=False)) | {"writable": mode == "rw"}
+
+
+def share(text: str) -> float:
+    """`0.1` or `10%`."""
+    clean = text.strip()
+    with suppress(ValueError):
+        value = float(clean.removesuffix("%")) / (100 if clean.endswith("%") else 1)
+        if 0 <= value < (100 if clean.endswith("%") else 1):
+            return value
+    raise ValueError(f"{text!r} is not a share. Write it like 0.1 or 10%.")
+
+
+def symptom(text: str) -> str:
+    clean = re.sub(r"[\s_]", "-", text.strip().lower())
+    if clean not in (names := get_args(Symptom)):
+        raise ValueError(f"There is no symptom {text!r}. {suggest(clean, names)}")
+    return clean

@@ -48,6 +48,10 @@ def _workload(entry: WorkloadEntry, folder: Path) -> Workload:
         timeout=entry.timeout,
         survive=entry.survive,
         match=entry.match,
+        symptom="metric" if entry.metric else entry.symptom or "crash",
+        metric=entry.metric,
+        tolerance=entry.tolerance,
+        min_change=entry.min_change,
         isolation=entry.isolation,
         sandbox=Sandbox(
             network=entry.network,

@@ -25,8 +25,10 @@ from runner.views.document import (
     Table,
     TableCell,
     Text,
+    ValuePlot,
     spans,
 )
+from runner.views.renderers.value_plot import value_plot
 
 _PAGE = Markup("""<!doctype html>
 <html lang="en">
@@ -98,6 +100,8 @@ def _block(block: Block, level: int, ids: Iterator[int]) -> Markup:
             return _tag("pre", "" if language else "log", _tag("span", "", text), tabindex=0)
         case Plot():
             return _tag("div", "scroll", _plot(block))
+        case ValuePlot():
+            return _tag("div", "scroll", value_plot(block))
 
 
 def _headed(block: Section | Conclusion, level: int, body: Markup) -> Markup:

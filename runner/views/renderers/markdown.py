@@ -20,8 +20,10 @@ from runner.views.document import (
     Table,
     TableCell,
     Text,
+    ValuePlot,
     spans,
 )
+from runner.views.renderers.value_plot import plot_lines
 
 _NAME = r"[^\s/'\"()<>]+"
 # After a colon is the next folder of a PATH. In `total /n/ 2` there is no folder.
@@ -72,6 +74,9 @@ def _block(block: Block, level: int) -> str:
             fence, shown = _fence(text, 3), printable_in_file(text).rstrip()
             shown = shown if language == "dockerfile" else _without_places(shown)
             return f"{fence}{language}\n{shown.strip(chr(10))}\n{fence}"
+        case ValuePlot():
+            lines = printable_in_file("\n".join(plot_lines(block)))
+            return f"{_fence(lines, 3)}text\n{lines}\n{_fence(lines, 3)}"
         case Plot(axis, points):
             tried = [[p.value, p.stack, f"{p.failures}/{p.trials}"] for p in points if p.trials]
             return _table([axis, "stack", "failed"], tried)

@@ -25,8 +25,10 @@ from runner.views.document import (
     Table,
     TableCell,
     Text,
+    ValuePlot,
     spans,
 )
+from runner.views.renderers.value_plot import plot_lines
 
 _STYLES = {"strong": "bold", "good": "green", "bad": "red", "warning": "yellow", "dim": "dim"}
 _INDENT, _COLUMN_GAP, _WIDEST_CELL, _LONGEST_ERROR = 2, 2, 20, 400
@@ -59,6 +61,8 @@ def _print(console: Console, block: Block, indent: int) -> None:
             _print_text(console, command, indent, "whole")
         case Listing(text):
             console.file.write(masked(console, printable_in_file(text)).removesuffix("\n") + "\n")
+        case ValuePlot():
+            _print_text(console, _rich("\n".join(plot_lines(block))), indent, "whole")
         case Plot(axis, points):
             rows = [
                 BoardRow(f"{axis} {p.value}", p.failures, p.trials, is_untestable=p.is_untestable)

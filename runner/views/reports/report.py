@@ -18,6 +18,7 @@ from runner.views.reports.matrix import matrix_section
 from runner.views.results.bisect import bisect_document
 from runner.views.results.culprits import culprits_document
 from runner.views.results.location import locate_document
+from runner.views.results.measured import measured_document
 from runner.views.results.mitigation import mitigation_document
 from runner.views.results.replay import shrink_document
 from runner.views.results.reproduction import traceback_text
@@ -28,6 +29,7 @@ from runner.views.wording import describe, listed
 _SEARCHES = {
     "bisect": ("Bisect of ", bisect_document),
     "culprits": ("Two environments for ", culprits_document),
+    "measured": ("Bisect of ", measured_document),
     "locate": ("Location in ", locate_document),
     "mitigate": ("Workarounds for ", mitigation_document),
     "shrink": ("Small script for ", shrink_document),

@@ -22,6 +22,7 @@ from runner.views.document import (
     Text,
 )
 from runner.views.json_output import Json, bound_in, facts_in
+from runner.views.results.hints import hint_conclusion
 from runner.views.wording import (
     OWN_SEED,
     change_text,
@@ -53,6 +54,7 @@ def bisect_document(found: Json, gpu: Gpu | None) -> Document:
             yield _change(found, search, next(changes), name)
         else:
             yield _no_change(found, search, name, gpu)
+    yield from map(hint_conclusion, found["hints"])
     yield from _never_failed(found, [s for s in found["searches"] if s["signature"] is None])
     reused = f", and {found['reused_trials']} stored ones" if found["reused_trials"] else ""
     yield GAP
@@ -87,7 +89,7 @@ def _change(found: Json, search: Json, change: Json, name: Text) -> Conclusion:
     verb = "starts" if change["verdict"] == "regression" else "stops"
     span = f"between {_at(found, change['before']['value'])} and {change['after']['value']}"
     heading = [f"{change['verdict'].capitalize()}: ", name, f" {verb} failing {span}"]
-    lines = [*_boundary(found, search, change), *_blame(change, bool(found["stopped"]))]
+    lines = [*_boundary(found, search, change), *blame_lines(change, bool(found["stopped"]))]
     body: list[Block] = [Paragraph(line) for line in lines]
     body += [Command("to undo it", line) for line in change["fix"]]
     body += [Command("workarounds", change["mitigate"])] if change["mitigate"] else []
@@ -110,13 +112,14 @@ def _boundary(found: Json, search: Json, change: Json) -> Iterator[Text]:
         )
 
 
-def _blame(change: Json, was_cut_short: bool) -> Iterator[Text]:
+def blame_lines(change: Json, was_cut_short: bool) -> Iterator[Text]:
     changed = (change_text(**each) for each in change["changed"])
     yield f"What changed: {', '.join(changed) or 'nothing that was measured'}."
-    failing_side = "after" if change["verdict"] == "regression" else "before"
+    failing_side = "before" if change["verdict"] == "fix" else "after"
     for hybrid in change["separated_by"]:
         if side := hybrid["behaves_as"]:
-            yield [Code(hybrid["id"]), " fails" if side == failing_side else " passes"]
+            how = " fails" if side == failing_side else " passes"
+            yield [Code(hybrid["id"]), f" is as {side}" if "values" in change else how]
         else:
             why = Private(f": {hybrid['reason']}") if hybrid.get("reason") else ""
             yield [Code(hybrid["id"]), " could not tell", why]
@@ -168,7 +171,7 @@ def _never_failed(found: Json, searches: Sequence[Json]) -> Iterator[Block]:
         if seconds := sum(search["seconds_survived"] for search in group):
             text += f" The passes took {format_duration(seconds)} in all."
         if any(search["fails_otherwise"] for search in group):
-            text += " Trials did fail, but none as `match` says."
+            text += " Trials did fail, but in another way than was asked for."
         names = listed([search["workload"] for search in group])
         yield Conclusion("neutral", [f"{word}: ", names], [Paragraph(text)])
 

@@ -1,10 +1,11 @@
 """What `bisect --json` prints. It is also stored, and the bisect's document is made from it."""
 
 from runner.investigations.bisect import Bisection, FaultResult
-from runner.investigations.undoing import culprits_of, fix_for
+from runner.investigations.undoing import culprits_of, fix_for, sides_of
 from runner.search.rates import rate_ruled_out
 from runner.views.json_output import Json, bound_json, gpu_json
 from runner.views.next_commands import Commands
+from runner.views.results.hints import hint_json
 
 _OF_THE_FIRST_CHANGE = ("before", "after", "component", "workload", "signature")
 
@@ -20,6 +21,12 @@ def bisect_json(result: Bisection, commands: Commands) -> Json:
         **{key: changes[0][key] if changes else None for key in _OF_THE_FIRST_CHANGE},
         "culprits": changes[0]["culprits"] if changes else [],
         "fix": changes[0]["fix"] if changes else [],
+        "symptom": first.workload.symptom,
+        "values": None,
+        "hints": [
+            hint_json(hint, workload.name, names, commands.bisect_for(hint.symptom, workload))
+            for workload, names, hint in result.hints
+        ],
         "changes": changes,
         "remaining": [_stack(result, index) for index in first.answer.left_open],
         "untested": [
@@ -71,8 +78,8 @@ def _change(result: Bisection, fault: FaultResult, commands: Commands) -> Json:
         "after": _stack(result, answer.after),
         "component": blame.component,
         "suspects": blame.suspects,
-        "culprits": [each._asdict() for each in culprits_of(result, fault)],
-        "fix": fix_for(result, fault),
+        "culprits": [each._asdict() for each in culprits_of(sides_of(result, fault))],
+        "fix": fix_for(sides_of(result, fault)),
         "changed": [{"name": d.name, "before": d.before, "after": d.after} for d in blame.changed],
         "separated_by": [
             result.facts_of(hybrid.stack).model_dump()
@@ -90,7 +97,7 @@ def _second_fault(result: Bisection, fault: FaultResult) -> Json | None:
     tried = [index for index, tally in enumerate(tallies) if tally.trials]
     end = tried[-1 if fault.answer.verdict == "fix" else 0]
     failures, passes = tallies[end].failures, tallies[end].passes
-    if fault.workload.match is not None or failures or passes >= result.goal.passes_to_clear:
+    if fault.workload.names_its_failure or failures or passes >= result.goal.passes_to_clear:
         return None
     bound = rate_ruled_out(passes, result.goal.confidence)
     return {"value": result.axis.values[end], "passes": passes, "rate_ruled_out": bound}

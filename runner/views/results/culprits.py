@@ -23,6 +23,7 @@ from runner.views.document import (
     Tone,
 )
 from runner.views.json_output import Json, bound_in
+from runner.views.results.hints import hint_conclusion
 from runner.views.results.reproduction import subject_of
 from runner.views.wording import (
     OWN_SEED,
@@ -33,6 +34,12 @@ from runner.views.wording import (
     percent_above,
 )
 
+_VERBS = {
+    "numbers": "is given other numbers",
+    "metric": "has its metric moved",
+    "slow": "is slowed down",
+    **dict.fromkeys(["memory", "gpu-memory"], "is made to take more memory"),
+}
 _LONGEST = 160
 _SWAPPED_IN = re.compile(r"/\S*/overlays/\w+/lib/python[\d.]+/site-packages/")
 
@@ -41,6 +48,7 @@ def culprits_document(found: Json, gpu: Gpu | None) -> Document:
     yield from device_heading(gpu)
     if found["environments"]:
         yield environments_section(found)
+    yield from map(hint_conclusion, found["hints"])
     yield from culprit_conclusions(found, gpu)
     reused = f", and {found['reused_trials']} stored ones" if found["reused_trials"] else ""
     trials = count(found["trials"] - found["reused_trials"], "new trial")
@@ -94,7 +102,11 @@ def headline(found: Json) -> Text:
         causes.append(
             f"{', '.join(names[:-1])} together with {names[-1]}" if names[1:] else names[0]
         )
-    return [workload, " is broken by ", ", and also by ".join(causes)]
+    return [
+        workload,
+        f" {_VERBS.get(found['symptom'], 'is broken')} by ",
+        ", and also by ".join(causes),
+    ]
 
 
 def _name(difference: Json) -> str:

@@ -7,12 +7,15 @@ from runner.diagnosis.installation import InstallationFault
 from runner.investigations.environments.differences import Difference
 from runner.investigations.environments.judging import EnvironmentJudge
 from runner.investigations.environments.result import Comparison, Culprit
+from runner.investigations.measuring.against import AgainstReference
 from runner.model.environment import Environment
 from runner.model.stack import StackFacts
 from runner.search.rates import rate_ruled_out
 from runner.stacks.environments.commands import commands_between
 from runner.views.json_output import Json, bound_json, gpu_json
 from runner.views.next_commands import Commands
+from runner.views.results.hints import hint_json
+from runner.views.results.measured_json import values_json
 
 
 def comparison_json(result: Comparison, commands: Commands | None = None) -> Json:
@@ -27,8 +30,24 @@ def comparison_json(result: Comparison, commands: Commands | None = None) -> Jso
             c.failing.id + c.passing.id: (c.failing, c.passing) for c in result.culprits
         }.values()
     )
+    workload, trials = judge.bundle.workload, judge.bases.trials
+    is_undirected = workload.symptom in ("numbers", "metric")
+    compared = (
+        next(iter(trials.compared.values()), None) if isinstance(trials, AgainstReference) else None
+    )
     return {
-        "verdict": result.verdict,
+        "verdict": "changed" if result.culprits and is_undirected else result.verdict,
+        "symptom": workload.symptom,
+        "values": values_json(compared) if compared and all(compared.values) else None,
+        "hints": [
+            hint_json(
+                hint,
+                workload.name,
+                result.labels,
+                commands.bisect_for(hint.symptom, workload) if commands else None,
+            )
+            for hint in result.hints
+        ],
         "confidence": max(0.0, 1 - risk) if result.culprits else None,
         "culprits": [_culprit(each, result) for each in result.culprits],
         "fix": commands_between(bad, fixed) if bad and fixed else [],
@@ -59,7 +78,9 @@ def comparison_json(result: Comparison, commands: Commands | None = None) -> Jso
             rate_ruled_out(passes, result.goal.confidence) if passes else None,
             bool(sampler.with_own_seed),
         ),
-        "trials": sampler.drawn + len(judge.reused_ids),
+        "trials": sampler.drawn
+        + len(judge.reused_ids)
+        + (trials.samples.drawn if isinstance(trials, AgainstReference) else 0),
         "reused_trials": len(judge.reused_ids),
         "axis": "environment",
         "engine": result.run.engine,

@@ -45,7 +45,7 @@ def diagnosis_json(result: Diagnosis, folder: Path) -> Json:
             step["trials"] = result.trials[name]
     return reproduction_json(found) | {
         "verdict": result.verdict,
-        "symptom": "crash" if found.failed else None,
+        "symptom": found.baseline.workload.symptom if found.failed else None,
         "location": located["location"],
         "blame": located["blame"],
         "culprits": compared["culprits"] if compared else [],

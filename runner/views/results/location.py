@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from runner.diagnosis.kernels import short_name
 from runner.investigations.watching import BLOCKING
 from runner.model.gpu import Gpu
-from runner.model.units import count, format_size
+from runner.model.units import count, format_quantity, format_size
 from runner.views.document import (
     Block,
     Code,
@@ -25,12 +25,28 @@ from runner.views.wording import describe, device_warnings
 
 _MOST_INPUTS, _MOST_THREADS, _MOST_ODDITIES = 12, 24, 4
 _VERBS = {"timeout": "hangs", "out_of_memory": "runs out of memory", "python_error": "raises"}
+_UNPLACED_VERBS = {
+    "nan": "prints NaN or infinity",
+    "numbers": "prints other numbers",
+    "metric": "has another metric",
+    "slow": "is slower",
+    "memory": "takes more memory",
+    "gpu-memory": "takes more GPU memory",
+}
+_SILENT_VERBS = _UNPLACED_VERBS | {
+    "nan": "makes NaN",
+    "numbers": "is the first line to give other numbers",
+    "metric": "is the first line to give other numbers",
+}
 _UNKNOWN = "It is not known whether the input or the library is at fault"
 _GROUNDS = {
     "no-storage": "The input is invalid: the memory of {detail} has been freed or shrunk.",
     "mismatched-state": "The input is invalid: {detail} and its parameter differ in size.",
     "refused": "The input is invalid: the operator checks its arguments, and refuses these.",
     "refused-by-cpu": "The input is invalid. On the CPU, the same call says why: {detail}",
+    "undefined": "The input is invalid: in float64 on the CPU, it gives no finite result either.",
+    "given-nan": "The input is invalid: it holds NaN that no operator has made, as from the data.",
+    "no-reference": f"{_UNKNOWN}. Its inputs hold no NaN.",
     "valid-inputs": "The inputs are valid, so this is a bug in {library}.",
     "internal-assertion": "One of its own assertions fails, so this is a bug in {library}.",
     "only-compiled": "It passes without torch.compile, so this is a compiler bug in {library}.",
@@ -69,6 +85,8 @@ def location_blocks(found: Json) -> Iterator[Block]:
     context = [Paragraph(f"In {describe(facts_in(found['stack']))}.")]
     yield Conclusion(tone, headline(found), list(_answer(found)), context)
     yield from inputs_section(found)
+    if found["symptom"] != "crash" and found["lines"]:
+        yield Section("The lines that account for it", [_lines(found)])
     if found["memory"]:
         yield Section("The live tensors, by the line that made them", [_memory(found)])
     if found["threads"]:
@@ -78,6 +96,13 @@ def location_blocks(found: Json) -> Iterator[Block]:
 
 def headline(found: Json) -> Text:
     location, verb = found["location"], _VERBS.get(found["cause"], "crashes")
+    if found["symptom"] != "crash":
+        verb = (
+            _SILENT_VERBS[found["symptom"]]
+            if location["line"]
+            else _UNPLACED_VERBS[found["symptom"]]
+        )
+        verb = found["makes"] or verb
     if found["cause"] == "timeout" and not found["hung"]:
         verb = "was still running at the deadline"
     subject = Code(place) if (place := _place(location)) else subject_of(found)
@@ -104,6 +129,8 @@ def _answer(found: Json) -> Iterator[Block]:
         yield Paragraph(["It is inside ", Code(_place(inside)), f", in {inside['function']}."])
     if location["lacks_forward_line"]:
         yield Paragraph("That line begins the backward pass. The forward line is not known.")
+    if found["symptom"] == "nan" and (forward := location["forward_operator"]):
+        yield Paragraph(["That is a step in the gradient of ", Code(forward), "."])
     if location["kernel"]:
         yield Paragraph(["The kernel is ", Code(short_name(location["kernel"])), "."])
     if location["fused"] and not location["operator"]:
@@ -126,7 +153,7 @@ def blame_sentence(found: Json) -> Text:
     if text := _GROUNDS.get(evidence["ground"]):
         library = f"{found['stack']['framework']} {found['stack']['version']}"
         return text.format(detail=evidence["detail"], library=library)
-    is_plain = found["cause"] in ("python_error", "timeout")
+    is_plain = found["cause"] in ("python_error", "timeout") or found["symptom"] != "crash"
     is_of_a_kernel = found["cause"] in ("illegal_access", "launch_failure", "crash", "unknown")
     return "" if is_plain else f"{_UNKNOWN}." if is_of_a_kernel else found["advice"]
 
@@ -158,6 +185,21 @@ def inputs_section(found: Json, is_folded: bool = False) -> Iterator[Block]:
             body.append(Paragraph(f"It has {len(inputs) - _MOST_INPUTS} more.", "dim"))
         where = f", on {inputs[0]['device']}" if one_device else ""
         yield Section(f"Its inputs{where}", body, is_folded=is_folded)
+
+
+def _lines(found: Json) -> Table:
+    unit = {"slow": "s", "memory": "MB", "gpu-memory": "MB"}.get(found["symptom"], "")
+    rows: list[list[Text]] = [
+        [
+            Code(_place(each)),
+            *(format_quantity(each[side], unit) for side in ("reference", "own")),
+            ["the sum of ", Code(each["variable"])]
+            if each["variable"]
+            else Code(each["source"] or ""),
+        ]
+        for each in found["lines"]
+    ]
+    return Table(["line", "in the reference", "here", ""], rows)
 
 
 def _memory(found: Json) -> Table:

@@ -43,6 +43,12 @@ def locate_json(result: LocateResult) -> Json:
             | {"bytes": held.bytes, "tensors": held.tensors}
             for held in result.memory
         ],
+        "lines": [
+            _frame_json(each.frame, bundle)
+            | {key: getattr(each, key) for key in ("operator", "variable", "reference", "own")}
+            for each in result.lines
+        ],
+        "makes": traced.error if traced and bundle.workload.symptom == "nan" else None,
         "methods": [
             {
                 key: getattr(attempt, key)
@@ -57,13 +63,18 @@ def _location_json(location: Location, bundle: WorkloadBundle) -> Json:
     frame, traced = location.frame, location.traced
     is_known = frame or location.kernel
     inner = location.frames[-1] if frame and location.frames[-1] != frame else None
-    has_phase = traced or location.is_backward
+    has_phase = (
+        (traced and traced.error)
+        or location.is_backward
+        or (bundle.workload.symptom == "crash" and traced)
+    )
     return _frame_json(frame, bundle) | {
         "operator": location.operator,
         "phase": ("backward" if location.is_backward else "forward") if has_phase else None,
         "kernel": location.kernel,
         "inputs": list(map(_tensor_json, traced.call.tensors)) if traced and traced.call else None,
         "method": location.method if is_known else None,
+        "forward_operator": traced.forward.call.operator if traced and traced.forward else None,
         "lacks_forward_line": location.lacks_forward_line,
         "inside": inner and _frame_json(inner, bundle),
         "fused": list(traced.fused) if traced else [],

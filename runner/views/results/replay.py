@@ -25,6 +25,7 @@ from runner.views.wording import device_warnings
 
 _OBSTACLES = {
     "no-operator": "The failure is in none of torch's operators, so there is none to call alone.",
+    "no-crash": "A small script is written only for a crash or an error.",
     "unknown-arguments": (
         "The call cannot be written without your own code or data, or this torch is too old to "
         "show its arguments. That takes torch 1.13."

@@ -22,6 +22,7 @@ def reproduction_json(found: Reproduction) -> Json:
         "stack": found.stack.model_dump(),
         "workload": found.baseline.workload.name,
         **{key: failure and getattr(failure, key) for key in ("cause", "summary", "signature")},
+        "symptom": found.baseline.workload.symptom,
         "error": failure and failure.line,
         "baseline": tally_json(found.tally),
         **bound_json(found.rate_ruled_out, found.has_own_seed),

@@ -83,7 +83,7 @@ def run_details(run: Run, commands: RunCommands, names_place: bool = False) -> I
 def cell_failure(cell: Cell, trial: TrialSummary, times: int, *more: Block) -> Section:
     """`trial` is the first of `times` that failed alike."""
     if trial.outcome == "unrelated":
-        subject = [cell_name(cell), ", not the `match`"]
+        subject = [cell_name(cell), f", not the `{cell.workload.criterion}`"]
         return failure_section(subject, trial, f"{times} not counted, the first", *more)
     how_often = f"{times} of {count(cell.trials, 'trial')}, the first"
     return failure_section(cell_name(cell), trial, how_often, *more)

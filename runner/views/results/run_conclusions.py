@@ -13,6 +13,7 @@ from runner.model.units import abridged, count, format_duration
 from runner.search.rates import CONFIDENCE, chance_of_luck, rate_ruled_out, trials_to_rule_out
 from runner.views.document import Block, Code, Command, Conclusion, ErrorLine, Paragraph, Text
 from runner.views.next_commands import RunCommands
+from runner.views.results.hints import hint_conclusion, run_hints
 from runner.views.results.run_table import bound_of, cell_name
 from runner.views.wording import OWN_SEED, change_text, grouped, listed, percent_above
 
@@ -45,6 +46,9 @@ def run_conclusions(run: Run, commands: RunCommands | None = None) -> Iterator[C
         heading = "Stalled in the probe, so their workloads were not run"
         yield Conclusion("bad", heading, [Paragraph(Code(label)) for label in stalled])
     failing = {cell.workload.name for cell in run.cells if cell.failures}
+    yield from _not_finite(run)
+    yield from map(hint_conclusion, run_hints(run, commands))
+    failing |= {cell.workload.name for cell in run.cells if cell.not_finite}
     if passed := [c for c in run.cells if c.workload.name not in failing and run.is_evidence(c)]:
         advice = () if failing else _how_to_go_on(passed, run, commands)
         names = listed(_workloads(passed), _MOST_WORKLOADS)
@@ -58,6 +62,18 @@ def run_conclusions(run: Run, commands: RunCommands | None = None) -> Iterator[C
         yield Conclusion("neutral", heading, [_stacks("This does not count against ", untested)])
     if any(cell.stack.request.expect for cell in run.cells) and not run.interrupted:
         yield _against_expectations(run)
+
+
+def _not_finite(run: Run) -> Iterator[Conclusion]:
+    odd = (cell for cell in run.cells if cell.not_finite)
+    for name, cells in grouped(odd, lambda cell: cell.workload.name).items():
+        text = (
+            "That is no good run. Give --symptom nan to count it as a failure, or to `locate` it."
+        )
+        body = [ErrorLine(cells[0].not_finite[0]), _stacks("In ", _labels(cells)), Paragraph(text)]
+        yield Conclusion(
+            "bad", [Code(name), " ends without an error, but prints NaN or infinity"], body
+        )
 
 
 def machine_faults(
@@ -108,7 +124,11 @@ def _of_fault(fault: _Fault, run: Run, commands: RunCommands | None) -> Conclusi
     tried = [row for row in grouped(cells, _row_of).values() if any(c.trials for c in row)]
     failed = list(grouped(fault, lambda each: _row_of(each.cell)).values())
     # A stack's passes prove only as much as those of its workload with the fewest.
-    passed = [min(row, key=lambda c: c.trials) for row in tried if all(map(run.is_evidence, row))]
+    passed = [
+        min(row, key=lambda c: c.trials)
+        for row in tried
+        if all(run.is_evidence(c) and not c.not_finite for c in row)
+    ]
     body = [
         *_first_stacks(list(map(_how_it_failed, failed)), "failed"),
         *_first_stacks(list(map(_how_it_passed, reversed(passed))), "passed"),

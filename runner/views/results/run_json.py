@@ -8,6 +8,7 @@ from runner.investigations.expectations import expected, how_unexpected
 from runner.search import rates
 from runner.views.json_output import Json, bound_json, gpu_json, stack_json
 from runner.views.next_commands import RunCommands
+from runner.views.results.hints import run_hints
 from runner.views.results.predictions import prediction_json
 
 
@@ -25,6 +26,7 @@ def run_json(runs: Sequence[Run], commands: RunCommands) -> Json:
             for each in {(f.stack.id, f.card): f for f in predictions}.values()
         ],
         "probes": [_cell_json(p, run, None) for run in runs for p in run.probes.values()],
+        "hints": [hint for run in runs for hint in run_hints(run, commands)],
         "odd_cards": [
             {"host": odd.run.host, "gpu": gpu_json(odd.run.gpu)}
             | {key: value for key, value in vars(odd).items() if key != "run"}
@@ -55,6 +57,8 @@ def _cell_json(cell: Cell, run: Run, commands: RunCommands | None) -> Json:
         "error": failure.line if failure else None,
         "trials": cell.trials,
         "failures": cell.failures,
+        "symptom": cell.workload.symptom,
+        "not_finite": len(cell.not_finite),
         "not_counted": cell.not_counted,
         "rate": list(rates.interval(cell.failures, cell.trials)) if cell.trials else None,
         **bound_json(

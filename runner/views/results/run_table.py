@@ -77,6 +77,8 @@ def cell_words(cell: Cell, run: Run) -> tuple[str, str]:
     head = f"{word} {cell.failures}/{cell.trials}"
     if cell.example and cell.example.failure:
         return head, cell.example.failure.summary
+    if cell.not_finite:
+        return f"NaN {len(cell.not_finite)}/{cell.trials}", "but no crash"
     if cell.not_counted:
         return head, f"{cell.not_counted} failed otherwise"
     if not run.is_evidence(cell):
@@ -92,9 +94,10 @@ def table_cell(cell: Cell, run: Run) -> TableCell:
     head, note = cell_words(cell, run)
     is_sound = run.is_evidence(cell) and not cell.not_counted
     is_idle = cell.status == "pass" and not run.is_evidence(cell)
+    status = "flaky" if cell.status == "pass" and cell.not_finite else cell.status
     return TableCell(
-        Styled(head, _STYLES.get(cell.status, "dim")),
+        Styled(head, _STYLES.get(status, "dim")),
         note and Styled(note, "" if cell.failures else "dim" if is_sound else "warning"),
-        "idle" if is_idle else "fail" if cell.is_stalled else cell.status,
+        "idle" if is_idle else "fail" if cell.is_stalled else status,
         cell.failures / (cell.trials or 1),
     )

@@ -1,0 +1,51 @@
+"""What a workload's numbers, time or memory are compared with."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from runner.cli.call import Call
+from runner.cli.flag_entries import from_flags
+from runner.model.errors import BadInput
+from runner.model.events import Event
+from runner.model.stack import Stack, starts_id
+from runner.model.workload import Workload
+
+
+def reference_for(
+    call: Call, workloads: Sequence[Workload], stacks: Sequence[Stack] = ()
+) -> Stack | Literal["cpu"] | None:
+    """Without --against it is the first of several `stacks`, or for numbers the CPU."""
+    text, devices = call.arguments.against, call.selection.devices
+    symptom = next((each.symptom for each in workloads if each.needs_reference), None)
+    if symptom is None:
+        return None
+    if devices.is_cluster or getattr(call.arguments, "oldest", False):
+        raise BadInput(
+            f"`{symptom}` compares trials side by side. Run it in one job, without --oldest."
+        )
+    if text is None and len(stacks) > 1:
+        call.progress(
+            Event("notice", f"The reference is {stacks[0].label}. --against names another.")
+        )
+        return stacks[0]
+    if text is None and not (symptom == "numbers" and devices.gpus):
+        raise BadInput(
+            f"`{symptom}` needs something to compare with. Give --against a stack's id, a release "
+            "of torch, an environment's folder or an image."
+        )
+    if text in (None, "cpu") and not devices.gpus:
+        raise BadInput(f"--against cpu needs a GPU to compare with, and {devices.why_none}.")
+    return "cpu" if text in (None, "cpu") else _stack(call, text, stacks)
+
+
+def _stack(call: Call, text: str, stacks: Sequence[Stack]) -> Stack:
+    named = [each for each in stacks if text in (each.id, each.label) or starts_id(text, each.id)]
+    if len(named) == 1:
+        return named[0]
+    if re.fullmatch(r"\d\.\d+(\.\d+)?", text) and not os.path.exists(text):
+        shared = {name: getattr(call.arguments, name) for name in ("pip", "python")}
+        entry = {"torch": text, **{name: value for name, value in shared.items() if value}}
+        return call.selection.resolver().resolve(from_flags({"stacks": [entry]}).requests(0)[0])
+    return call.selection.stack_named(text)

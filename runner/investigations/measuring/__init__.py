@@ -1,0 +1,1 @@
+"""Symptoms that show only beside a reference: other numbers, more time, more memory."""

@@ -1,0 +1,109 @@
+"""Comparing one number a trial: the time of its work, its peak of memory, or a metric."""
+
+import math
+import statistics
+
+from runner.diagnosis.failures import failure_of
+from runner.execution.variant import Variant
+from runner.investigations.measuring.comparers import Compared
+from runner.investigations.measuring.samples import NoValue, Samples
+from runner.model.failure import Failure
+from runner.model.trial import Observation
+from runner.model.units import format_quantity
+from runner.model.workload import Workload
+from runner.search.differ import MIN_CHANGE, decide, estimate, is_nearer_second
+from runner.stacks.matrix.patterns import last_number
+
+FIELDS = {"slow": "seconds", "memory": "megabytes", "gpu-memory": "gpu_megabytes"}
+_UNITS = {"slow": "s", "memory": "MB", "gpu-memory": "MB"}
+# Below these, the clock's and the allocator's own steps would pass for a change.
+_FLOORS = {"slow": 0.02, "memory": 50.0, "gpu-memory": 10.0, "metric": 1e-12}
+_METRIC_MOVES = 0.01
+_BUSY = 0.25  # the share of its time that a trial waits for a core
+_SUMMARIES = {"slow": "slower", "memory": "more memory", "gpu-memory": "more GPU memory"}
+_LACKS = {
+    "metric": "It printed nothing that --metric matches. Check the pattern against its output.",
+    "gpu-memory": "torch took no memory on a GPU. For the machine's own, give --symptom memory.",
+}
+
+
+def value_of(seen: Observation, workload: Workload) -> float | None:
+    if workload.metric:
+        return last_number(workload.metric, seen.log)
+    return getattr(seen.usage, FIELDS[workload.symptom], None)
+
+
+def _log(value: float, workload: Workload) -> float:
+    """A metric may be negative, so this keeps the order on both sides of 0."""
+    floor = _FLOORS[workload.symptom]
+    if workload.metric:
+        return math.asinh(value / floor)
+    return math.log(max(value, floor))
+
+
+class Quantities:
+    """Trials of the two sides take turns, so that a machine which slows down slows both."""
+
+    def __init__(self, samples: Samples, risk: float) -> None:
+        self._samples, self._risk = samples, risk
+        self._waits: list[float] = []
+
+    def _value(self, variant: Variant, seed: int) -> float:
+        seen, workload = self._samples.get(variant, seed).observation, variant.workload
+        if (value := value_of(seen, workload)) is None:
+            usual = "Its Python did not run to its end, so there is nothing to measure."
+            raise NoValue(variant, _LACKS.get(workload.symptom, usual))
+        if seen.usage and workload.symptom == "slow":
+            self._waits.append(seen.usage.waited / max(seen.usage.seconds, _FLOORS["slow"]))
+        return value
+
+    def _logs(self, found: Compared) -> list[list[float]]:
+        return [[_log(value, found.first.workload) for value in side] for side in found.values]
+
+    def compare(self, found: Compared, least: float = 0.0) -> None:
+        workload, differences = found.second.workload, list[float]()
+        usual = workload.min_change or MIN_CHANGE
+        # A metric that repeats exactly has moved well before it has moved by a tenth.
+        smallest = workload.min_change or (_METRIC_MOVES if workload.metric else MIN_CHANGE)
+        least, most = max(least, math.log1p(smallest)), max(2 * least, math.log1p(2 * usual))
+        found.unit, self._waits = _UNITS.get(workload.symptom, ""), []
+        while not found.answer:
+            seed, sides = self._samples.new_seed(), [found.first, found.second]
+            order = (0, 1) if len(differences) % 2 else (1, 0)
+            values = {side: self._value(sides[side], seed) for side in order}
+            for side, value in values.items():
+                found.values[side].append(value)
+            differences.append(_log(values[1], workload) - _log(values[0], workload))
+            found.change = estimate(differences, self._risk)
+            found.answer = decide(differences, least, most, self._risk)
+            if workload.metric and len(differences) >= 10 and not found.answer:
+                found.answer = (
+                    "same" if decide(differences, most / 2, most, self._risk) == "same" else None
+                )
+        if self._waits and statistics.median(self._waits) > _BUSY:
+            found.caveat = "busy"
+
+    def is_like_second(self, variant: Variant, found: Compared) -> bool:
+        def draw() -> float:
+            return _log(self._value(variant, self._samples.new_seed()), variant.workload)
+
+        first, second = self._logs(found)
+        return is_nearer_second(draw, first, second)
+
+    def accounts_for(self, step: Compared, whole: Compared) -> bool:
+        assert step.change
+        assert whole.change
+        least = math.log1p(whole.second.workload.min_change or MIN_CHANGE)
+        return abs(whole.change.mean - step.change.mean) < least
+
+    def failure_in(self, found: Compared, seen: Observation, seed: int) -> Failure | None:
+        workload = found.second.workload
+        reference, own = (format_quantity(statistics.median(v), found.unit) for v in found.values)
+        what = "The metric is" if workload.metric else "Its work takes"
+        failure = failure_of(
+            "wrong_result" if workload.metric else "costs_more",
+            f"{what} {own}, against {reference}, in the medians of {len(found.values[0])} pairs",
+            summary=_SUMMARIES.get(workload.symptom, "another metric"),
+            advice="It ends without an error. `bisect` finds where that begins.",
+        )
+        return failure.model_copy(update={"signature": f"symptom: {workload.symptom}"})
