@@ -86,6 +86,12 @@ def swaps(session: nox.Session) -> None:
 
 
 @nox.session
+def noise(session: nox.Session) -> None:
+    """Compare a real stack's speed with its own, 20 times on a loaded machine."""
+    tool(session, "python", "-m", "benchmarks.same_speed")
+
+
+@nox.session
 def scale(session: nox.Session) -> None:
     """Measure memory under large inputs, and the growth of `list` and `report`."""
     tool(session, "python", "-m", "benchmarks.scale", *session.posargs)
@@ -97,6 +103,7 @@ def searches(session: nox.Session) -> None:
     tool(session, "python", "benchmarks/bisect_trials.py", *session.posargs)
     tool(session, "python", "benchmarks/false_cures.py", *session.posargs)
     tool(session, "python", "-m", "benchmarks.culprit_trials", *session.posargs)
+    tool(session, "python", "-m", "benchmarks.silent_changes", *session.posargs)
 
 
 @nox.session

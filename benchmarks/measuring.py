@@ -22,7 +22,7 @@ class Done:
 
 
 def cudamatrix(
-    folder: Path, *words: str, env: Mapping[str, str] | None = None, code: int = 0
+    folder: Path, *words: str, env: Mapping[str, str] | None = None, code: int | None = 0
 ) -> Done:
     search = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
@@ -38,7 +38,7 @@ def cudamatrix(
         seconds, process.returncode = time.monotonic() - started, os.waitstatus_to_exitcode(status)
         output.seek(0)
         errors.seek(0)
-        if process.returncode != code:
+        if code not in (None, process.returncode):
             sys.exit(
                 f"`{words[0]}` ended with {process.returncode}.\n{errors.read()}{output.read()}"
             )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from runner.cli import searching
 from runner.cli.call import HOST_LACKS, INCONCLUSIVE, INTERRUPTED, OK, Call
 from runner.cli.pasteable import Pasteable
-from runner.cli.references import reference_for
+from runner.cli.references import reference_for, with_checks
 from runner.commands.searches import run_bisect, run_measurement
 from runner.commands.stored_results import keep_search
 from runner.model.errors import BadInput
@@ -20,7 +20,10 @@ def bisect(call: Call) -> int:
     arguments.as_of = arguments.dates and arguments.dates[0]
     goal, options = searching.goal_of(arguments), searching.options_of(arguments, selection)
     maker = searching.axis_maker(selection, context)
-    axis, workloads = searching.axis_of(arguments, selection, maker), call.workloads()
+    axis, workloads = (
+        searching.axis_of(arguments, selection, maker),
+        with_checks(call, call.workloads()),
+    )
     compares_ends = not arguments.against and any(each.needs_reference for each in workloads)
     if compares_ends and len(workloads) > 1:
         raise BadInput("Numbers, time and memory are bisected for one workload. Give --workload.")

@@ -47,7 +47,7 @@ def _run(call: Call) -> int:
 def _bisect(call: Call) -> int:
     from runner.cli import bisecting, comparing
 
-    return (comparing if comparing.is_of_environments(call) else bisecting).bisect(call)
+    return comparing.bisect(call) if comparing.is_of_environments(call) else bisecting.bisect(call)
 
 
 def _snapshot(call: Call) -> int:

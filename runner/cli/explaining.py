@@ -13,7 +13,7 @@ from runner import __version__
 from runner.cli import searching
 from runner.cli.call import INCONCLUSIVE, INTERRUPTED, OK, Call
 from runner.cli.pasteable import Pasteable
-from runner.cli.references import reference_for
+from runner.cli.references import reference_for, with_checks
 from runner.commands.environments import judges_for
 from runner.commands.sanitizer import find_sanitizer
 from runner.commands.searches import open_reproducer
@@ -41,6 +41,8 @@ from runner.views.results.mitigation import mitigation_document, mitigation_json
 from runner.views.results.replay import shrink_document, shrink_json
 
 _DIAGNOSIS_SECONDS, _DIAGNOSIS_RAREST = 600.0, 0.3
+_MEASURED_RAREST = 0.5
+"""Wrong numbers, time and memory seldom come and go, and their trials are slow."""
 _FOLDER = "diagnosis"
 
 
@@ -120,15 +122,19 @@ def _reproducer(
 ) -> Iterator[Reproducer]:
     """`seconds` and `rarest` are the command's own defaults."""
     arguments, selection = call.arguments, call.selection
-    goal, options = searching.goal_of(arguments, rarest), searching.options_of(arguments, selection)
+    options = searching.options_of(arguments, selection)
     policy = replace(options.policy, most_seconds=options.policy.most_seconds or seconds)
-    stack, workloads = selection.one_stack(arguments.stack), call.workloads()
+    stack = selection.one_stack(arguments.stack)
+    workloads = with_checks(call, call.workloads(), [stack])
+    is_measured = all(each.symptom not in ("crash", "nan") for each in workloads)
+    goal = searching.goal_of(arguments, _MEASURED_RAREST if is_measured else rarest)
     call.announce_device()
     options = replace(options, policy=policy, against=reference_for(call, workloads))
     with open_reproducer(
         arguments.command, stack, workloads, goal, options, call.context
     ) as opened:
         opened.follows_nan = arguments.command in ("diagnose", "locate") and not arguments.symptom
+        opened.checks_operators = arguments.command == "diagnose" and not arguments.symptom
         yield opened
 
 

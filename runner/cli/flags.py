@@ -151,7 +151,7 @@ def workloads(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("what counts as going wrong").add_argument
     add("--symptom", metavar="NAME", help="crash, nan, numbers, slow, memory or gpu-memory")
     add("--metric", metavar="REGEX", help="the number in its group has moved")
-    add("--against", metavar="cpu|STACK", help="what to compare numbers, time or memory with")
+    add("--against", metavar="WHAT", help="the reference: cpu, operators, or a stack")
     add("--tolerance", metavar="SHARE", help="how far numbers may differ; default: 2%%")
     add("--min-change", metavar="SHARE", help="the least in time or memory; default: 10%%")
 

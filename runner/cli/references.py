@@ -7,10 +7,30 @@ from typing import Literal
 
 from runner.cli.call import Call
 from runner.cli.flag_entries import from_flags
+from runner.investigations.reproduction import can_check_operators
 from runner.model.errors import BadInput
 from runner.model.events import Event
 from runner.model.stack import Stack, starts_id
 from runner.model.workload import Workload
+
+_OPERATORS = "operators"
+
+
+def with_checks(
+    call: Call, workloads: Sequence[Workload], stacks: Sequence[Stack] = ()
+) -> list[Workload]:
+    """Numbers are checked operator by operator where one stack has nothing else to compare with."""
+    text, command = call.arguments.against, call.arguments.command
+    if text == _OPERATORS and any(w.needs_reference and w.symptom != "numbers" for w in workloads):
+        raise BadInput(
+            "--against operators is for --symptom numbers. Name a stack to compare with."
+        )
+    is_too_old = not all(can_check_operators(each.version) for each in stacks)
+    # The CPU is the operators' reference too, and only they can say where it goes wrong.
+    is_implied = text is None or (text == "cpu" and command in ("locate", "shrink", "diagnose"))
+    if text == _OPERATORS or (is_implied and len(stacks) == 1 and not is_too_old):
+        return [w.with_operators_checked() if w.symptom == "numbers" else w for w in workloads]
+    return list(workloads)
 
 
 def reference_for(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from runner.cli import reporting
 from runner.cli.call import HOST_LACKS, INTERRUPTED, NOT_AS_EXPECTED, OK, Call
 from runner.cli.pasteable import AfterRun
-from runner.cli.references import reference_for
+from runner.cli.references import reference_for, with_checks
 from runner.commands.run import RunRequest, run_matrix, run_oldest
 from runner.commands.stored_results import keep_runs
 from runner.execution.runs import RunOptions
@@ -63,7 +63,7 @@ def _request(call: Call, stacks: Sequence[Stack]) -> RunRequest:
     arguments, selection = call.arguments, call.selection
     devices = selection.devices
     policy = Policy(probe_seconds=selection.probe_seconds(PROBE_SECONDS), is_fresh=arguments.fresh)
-    workloads = call.workloads()
+    workloads = with_checks(call, call.workloads(), stacks)
     options = RunOptions(devices.gpus, devices.engine, arguments.seed, arguments.relock, policy)
     return RunRequest(
         stacks=stacks,

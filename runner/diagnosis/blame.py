@@ -21,11 +21,13 @@ Ground = Literal[
     "refused",
     "refused-by-cpu",
     "undefined",
+    "overflow",
     "given-nan",
     # For `library`.
     "valid-inputs",
     "internal-assertion",
     "only-compiled",
+    "disagrees",
     # For `unknown`.
     "no-operator",
     "not-a-fault-of-kernels",
@@ -35,9 +37,10 @@ Ground = Literal[
     "cpu-fails-too",
     "unconfirmed",
     "no-reference",
+    "no-gradient",
 ]
 _OF_THE_INPUT = get_args(Ground)[: get_args(Ground).index("valid-inputs")]
-_OF_THE_LIBRARY = ("valid-inputs", "internal-assertion", "only-compiled")
+_OF_THE_LIBRARY = ("valid-inputs", "internal-assertion", "only-compiled", "disagrees")
 _TORCHS_OWN = ("aten::", "higher_order::", "prims::", "mkldnn::")
 _CHECKS_INPUT = re.compile(
     r"(?i)^(Index|Value)Error|out of (range|bounds)|expected|must|should|has to|mismatch|invalid"

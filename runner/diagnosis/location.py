@@ -27,6 +27,11 @@ class Location:
     traced: TracedCall | None = None
     kernel: str | None = None
 
+    @classmethod
+    def of_call(cls, method: str, traced: TracedCall) -> "Location":
+        frames = traced.frames or (traced.forward.frames if traced.forward else ())
+        return cls(method, frames, traced.is_backward, traced=traced)
+
     @property
     def frame(self) -> Frame | None:
         """The user's innermost, or a library's where the user has no code of their own."""

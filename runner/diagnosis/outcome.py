@@ -27,6 +27,10 @@ _WHAT_IS_SENT = (
     "A trial gets only its script, the modules it imports, and the files named in its arguments. "
     "`project` (--project) sends a whole folder, and `pip` (--pip) adds packages."
 )
+_TO_CHECK = (
+    "That takes torch 1.13 or later, and work on the chosen device. To compare what it prints, "
+    "give --against cpu or a stack."
+)
 _IN_A_PROJECT = "Its paths start from the project. `pip` and `system` add programs."
 
 
@@ -37,8 +41,8 @@ def judge(
     hidden = hidden_error(seen)
     if not hidden and (unfinished := _why_it_did_not_run(seen, workload)):
         return "error", unfinished
-    if workload.symptom == "nan" and (found := first_not_finite(seen.log)):
-        return "fail", not_finite_failure(found.line)
+    if silent := _silent_outcome(seen, workload):
+        return silent
     if not _has_ended_well(seen, workload):
         failure = explain(seen)
     elif hidden or matched:
@@ -65,6 +69,23 @@ def judge(
     # A script that checks its own numbers raises where another prints NaN.
     is_checked = workload.symptom == "nan" and failure.cause == "wrong_result"
     return "fail" if workload.symptom == "crash" or is_checked else "unrelated", failure
+
+
+def _silent_outcome(seen: Observation, workload: Workload) -> tuple[Outcome, Failure] | None:
+    if workload.symptom == "nan" and (found := first_not_finite(seen.log)):
+        return "fail", not_finite_failure(found.line)
+    if not workload.checks_operators:
+        return None
+    if wrong := seen.findings and seen.findings.wrong:
+        advice = "`locate --symptom numbers` says where."
+        failure = failure_of(
+            "wrong_result", wrong.error or "", summary="wrong numbers", advice=advice
+        )
+        return "fail", failure.model_copy(update={"signature": "an operator is wrong"})
+    if _has_ended_well(seen, workload) and not (seen.findings and seen.findings.checked):
+        line = "None of its operators could be checked"
+        return "error", failure_of("unknown", line, summary="nothing checked", advice=_TO_CHECK)
+    return None
 
 
 def not_finite_failure(line: str) -> Failure:

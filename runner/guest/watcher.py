@@ -12,7 +12,8 @@ from . import endings, loaded, process_state, seeds, switches, usage
 from .endings import note
 
 FRAMEWORKS = ("torch", "mxnet")
-TRACE_VARIABLE = "CUDAMATRIX_TRACE"
+TRACE_VARIABLE, CHECKS_VARIABLE = "CUDAMATRIX_TRACE", "CUDAMATRIX_CHECKS"
+"""Both hold options for the tracer. The second belongs to the workload, and not to a method."""
 IMPORTS_VARIABLE = "CUDAMATRIX_NOTE_IMPORTS"
 PREFIX_VARIABLE = "CUDAMATRIX_PREFIX"
 _GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -80,11 +81,13 @@ class Watcher:
             note(loaded=self._described[name])
         if name == "torch" and not self.is_template:
             switches.after_import(sys.modules[name])
-            if TRACE_VARIABLE in os.environ:
+            given = [os.environ.get(name) for name in (TRACE_VARIABLE, CHECKS_VARIABLE)]
+            if any(given):
                 from . import tracing  # only then, since every trial would pay for its import
 
                 with contextlib.suppress(Exception):  # the host sees that no tracer ran
-                    tracing.start(sys.modules[name], json.loads(os.environ[TRACE_VARIABLE]))
+                    trace, checks = (json.loads(text or "{}") for text in given)
+                    tracing.start(sys.modules[name], dict(trace, **checks))
         if name in FRAMEWORKS:
             usage.begin()
 

@@ -17,7 +17,7 @@ from runner.diagnosis.location import Location, location_in, stuck_call
 from runner.diagnosis.stack_traces import Trace
 from runner.execution.variant import Variant
 from runner.investigations import watching
-from runner.investigations.locate_silent import locate_silent
+from runner.investigations.locate_silent import first_look, locate_silent
 from runner.investigations.measuring.lines import LineChange
 from runner.investigations.replaying import error_on_cpu
 from runner.investigations.reproduction import Reproducer, Reproduction
@@ -72,18 +72,15 @@ def locate(reproducer: Reproducer, find_sanitizer: FindSanitizer | None = None) 
         else:
             result.failure = reproducer.found.failure
             silent = locate_silent(reproducer, result.attempts)
-            result.location, result.blame, result.lines = (
-                silent.location,
-                silent.blame,
-                silent.lines,
-            )
+            result.location, result.blame = silent.location, silent.blame
+            result.lines, result.saved_inputs = silent.lines, silent.saved_inputs
     return result
 
 
 def trace_once(reproducer: Reproducer) -> Location | None:
     """A first look, for an investigation that only takes hints from it."""
     if reproducer.found.baseline.workload.symptom != "crash":
-        return None
+        return first_look(reproducer)
     locator = _Locator(LocateResult(reproducer.found), reproducer, None)
     return locator.look(locator.tracing(), once=True) if locator.may_be_in_an_operator else None
 
@@ -283,8 +280,7 @@ class _Locator:
             return
         seen, result = self._last.observation, self._result
         if call := stuck_call(seen):
-            frames = call.frames or (call.forward.frames if call.forward else ())
-            result.location = Location(method.name, frames, call.is_backward, traced=call)
+            result.location = Location.of_call(method.name, call)
         elif result.threads and result.threads[0].frames[-1].function == "synchronize":
             # Another library's kernel hangs, and Python now stands where that was launched.
             result.location = _first_waiting(seen, watching.BLOCKING.name) or result.location

@@ -78,6 +78,7 @@ class _Tester:
         self._result, self._reproducer, self._found = result, reproducer, reproducer.found
         self._on_gpu = self._found.run.gpu is not None
         self._in_effect: set[str] = set()
+        self._checked: set[Names] = set()
         result.experiment = self._experiment = Experiment(self._try, self._found.goal)
 
     def search(self, location: Location | None, confirms: bool) -> None:
@@ -95,6 +96,7 @@ class _Tester:
         traced = location.traced if location else None
         evidence = [failure.cause, traced.error if traced else failure.line]
         evidence += [location.operator, location.kernel] if location else []
+        evidence += ["inductor"] if traced and traced.stage is not None else []
         groups = groups_to_try(usable, "\n".join(filter(None, evidence)))
         self._experiment.search(groups, self._found.tally, on_promising)
         for each in usable if self._experiment.verdict == "no-cure" else ():
@@ -110,8 +112,10 @@ class _Tester:
         is_bad_address = (
             failure and is_fault_of_a_kernel(failure) and failure.cause != "device_assert"
         )
-        traced = location.traced if location and is_bad_address and self._on_gpu else None
+        traced = location.traced if location and self._on_gpu else None
+        is_of_one_operator = traced and (is_bad_address or traced.is_wrong) and traced.stage is None
         faulty = traced and (traced.kernel or (traced.call and traced.call.operator))
+        faulty = faulty if is_of_one_operator else None
         for each in self._result.workarounds.values():
             self._result.workarounds[each.name] = each.as_in(stack)
             reason = each.why_not(stack, {**inherited, **baseline.workload.env})
@@ -132,6 +136,9 @@ class _Tester:
             baseline = self._found.baseline
             later = replace(baseline, timeout=self._with(rival.names).timeout) if rival else None
             return self._note(names, self._reproducer.draw_baseline(later))
+        if rival and rival.names == names and (wrong := self._wrong_numbers_with(names)):
+            self._result.other_failures[frozenset(names)] = wrong
+            return "other"
         try:
             trial = self._reproducer.draw(self._with(names))
         except CudamatrixError as problem:
@@ -139,6 +146,15 @@ class _Tester:
                 raise
             return "other"  # such as a variable with which torch cannot be imported
         return self._note(names, trial) if self._has_taken_effect(names, trial) else None
+
+    def _wrong_numbers_with(self, names: Names) -> Failure | None:
+        """A kernel that no longer crashes may still compute wrongly, so one trial checks that."""
+        failure = self._found.failure
+        if names in self._checked or not (failure and is_fault_of_a_kernel(failure)):
+            return None
+        self._checked.add(names)
+        trial = self._reproducer.draw_checked(self._with(names))
+        return trial.failure if trial and trial.outcome == "fail" else None
 
     def _with(self, names: Names) -> Variant:
         workarounds = [self._result.workarounds[name] for name in names]
@@ -176,7 +192,8 @@ class _Tester:
             seconds = workaround_variants.training_seconds(
                 self._found.baseline.workload, self._on_gpu
             )
-            self._result.paces[key] += filter(None, [_pace(trial.observation, seconds > 0)])
+            if not self._found.baseline.workload.checks_operators:  # which takes most of the time
+                self._result.paces[key] += filter(None, [_pace(trial.observation, seconds > 0)])
             return "pass"
         if trial.outcome == "fail" and self._reproducer.is_the_failure(trial.failure):
             return "fail"

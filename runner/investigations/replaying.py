@@ -29,6 +29,7 @@ def run_script(
     seconds: float = _SECONDS,
     *,
     in_new_process: bool = True,
+    checks_operators: bool = False,
 ) -> TrialResult | None:
     """In the failing stack, with nothing of the user's workload. None if the trial cannot count."""
     with tempfile.TemporaryDirectory() as name:
@@ -43,7 +44,7 @@ def run_script(
             args=tuple(files),
             timeout=seconds,
         )
-        bundle = WorkloadBundle(workload)
+        bundle = WorkloadBundle(workload.with_operators_checked() if checks_operators else workload)
     found = reproducer.found
     variant = Variant(found.baseline.stack, bundle, method="replay", in_new_process=in_new_process)
     try:
@@ -55,7 +56,7 @@ def run_script(
 
 
 def files_of(replay: Replay, saved: Mapping[int, bytes]) -> dict[str, bytes]:
-    return {name: saved[index] for index, name in replay.files.items()}
+    return {name: saved[replay.saved_at.get(n, n)] for n, name in replay.files.items()}
 
 
 def error_on_cpu(call: Call, saved: Mapping[int, bytes], reproducer: Reproducer) -> Failure | None:

@@ -8,17 +8,21 @@ from runner.diagnosis.faults import may_surface_late, name_faults
 from runner.execution.trials import BudgetSpent, RunInfo, Trials
 from runner.execution.variant import Variant
 from runner.investigations.sampler import Sampler
-from runner.model.errors import StackUnavailable
+from runner.model.errors import CudamatrixError, StackUnavailable
 from runner.model.events import Emit, Event
 from runner.model.failure import Failure
+from runner.model.findings import Findings
 from runner.model.stack import Stack, StackFacts
 from runner.model.trial import TrialResult
+from runner.model.versions import numbers
+from runner.model.workload import Workload
 from runner.search.belief import Tally
 from runner.search.change import Goal
 from runner.search.rates import rate_ruled_out
 from runner.workloads.bundle import WorkloadBundle
 
 _MOST_UNRELATED = 10
+_PASSES_BEFORE_CHECKS, _SECONDS_TO_CHECK = 3, 120.0
 
 
 @dataclass
@@ -40,6 +44,8 @@ class Reproduction:
     interrupted: bool = False
     has_idle_passes: bool = False
     has_own_seed: bool = False
+    checks: Findings | None = None
+    """Of the last trial whose operators were checked."""
 
     @property
     def failure(self) -> Failure | None:
@@ -57,6 +63,16 @@ class Reproduction:
     def rate_ruled_out(self) -> float | None:
         passes = 0 if self.failed else self.until_failure.passes
         return rate_ruled_out(passes, self.goal.confidence) if passes else None
+
+
+def can_check_operators(torch_version: str | None) -> bool:
+    return numbers(torch_version or "2") >= (1, 13)
+
+
+def _checked(variant: Variant) -> Variant:
+    workload = variant.bundle.workload.with_operators_checked()
+    workload = workload.model_copy(update={"survive": _SECONDS_TO_CHECK, "timeout": None})
+    return replace(variant, bundle=WorkloadBundle(workload), timeout=None, survive=None)
 
 
 class Reproducer:
@@ -77,6 +93,8 @@ class Reproducer:
         self._sampler = Sampler(trials)
         self.follows_nan = False
         """Takes NaN for the symptom of a workload that prints one and does not crash."""
+        self.checks_operators = False
+        """Checks those of a workload that keeps passing, and takes a wrong one for its symptom."""
         self.found = Reproduction(trials.run, goal, self._left[0], stack.facts)
 
     @contextmanager
@@ -103,13 +121,13 @@ class Reproducer:
         self.found.baseline, self.found.passes = baseline, self.found.until_failure.passes
         try:
             trial = self.draw_baseline()
-            if (
-                self.follows_nan
-                and trial.not_finite
-                and not (trial.failure or baseline.workload.match)
-            ):
-                return self._fails(self._for_nan(baseline))
-            return trial.failure is not None
+            if trial.failure or baseline.workload.names_its_failure:
+                return trial.failure is not None
+            if self.follows_nan and trial.not_finite:
+                self.emit(Event("notice", "It ends without an error, but prints NaN or infinity."))
+                workload = baseline.bundle.workload.model_copy(update={"symptom": "nan"})
+                return self._fails(self._instead(baseline, workload))
+            return self._has_wrong_operator(baseline, trial)
         except StackUnavailable as problem:
             self._left.remove(baseline)
             if not self._left:
@@ -117,13 +135,35 @@ class Reproducer:
             self.emit(Event("warning", f"Left out. {problem}", baseline.workload.name))
             return False
 
-    def _for_nan(self, baseline: Variant) -> Variant:
-        self.emit(Event("notice", "It ends without an error, but prints NaN or infinity."))
-        workload = baseline.bundle.workload.model_copy(update={"symptom": "nan"})
-        self._left[self._left.index(baseline)] = own = replace(
-            baseline, bundle=WorkloadBundle(workload)
-        )
+    def _instead(self, baseline: Variant, workload: Workload) -> Variant:
+        own = replace(baseline, bundle=WorkloadBundle(workload))
+        self._left[self._left.index(baseline)] = own
+        self.found.until_failure = Tally()
         return own
+
+    def _has_wrong_operator(self, baseline: Variant, passed: TrialResult) -> bool:
+        """A crash that comes at random gets a few trials first, unless those are long."""
+        is_long = passed.observation.duration > _SECONDS_TO_CHECK / 2
+        due = min(_PASSES_BEFORE_CHECKS, self.found.goal.passes_to_clear)
+        if not self.checks_operators or (self.found.passes < due and not is_long):
+            return False
+        self.checks_operators = False
+        if (trial := self.draw_checked(baseline)) and trial.outcome == "fail":
+            self.found.baseline = self._instead(baseline, _checked(baseline).bundle.workload)
+            self.found.failed, self.found.passes = [trial], 0
+        return bool(self.found.failed)
+
+    def draw_checked(self, variant: Variant) -> TrialResult | None:
+        """With its operators checked. None where they cannot be."""
+        stack = self.found.stack
+        if not (stack.framework == "torch" and can_check_operators(stack.version)):
+            return None
+        try:
+            return self.draw(_checked(variant))
+        except CudamatrixError as problem:
+            if problem.scope == "command":
+                raise
+            return None
 
     def draw_baseline(self, variant: Variant | None = None) -> TrialResult:
         """Returns a trial that has passed or failed as `match` says. `variant` has other limits."""
@@ -143,6 +183,8 @@ class Reproducer:
         """With a new seed, unless one is given. Raises the variant's problem if it has one."""
         trial = self._sampler.draw(variant) if seed is None else self.trials.get(variant, seed)
         self.found.trials += 1
+        if variant.workload.checks_operators and trial.outcome == "pass":
+            self.found.checks = trial.observation.findings
         self.found.stack = self._sampler.facts(variant.stack)
         return trial
 

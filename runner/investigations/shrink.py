@@ -13,7 +13,7 @@ from runner.investigations.locate import LocateResult
 from runner.investigations.replaying import files_of, run_script
 from runner.investigations.reproduction import Reproducer
 from runner.model.failure import Failure
-from runner.model.findings import TracedCall
+from runner.model.findings import Call, TracedCall
 from runner.model.trial import TrialResult
 from runner.replay.script import Replay, can_replay, has_public_form, script_of
 from runner.replay.smaller import Shrinker, standing_alone
@@ -35,7 +35,9 @@ class ShrinkResult:
     confirmations: Tally | None = None
     is_smallest: bool = False
     """False if the time ran out while sizes were still being tried."""
-    obstacle: Literal["no-operator", "unknown-arguments", "does-not-fail", "no-crash"] | None = None
+    obstacle: (
+        Literal["no-operator", "unknown-arguments", "does-not-fail", "no-reference"] | None
+    ) = None
 
     @property
     def verdict(self) -> str:
@@ -61,10 +63,11 @@ def shrink(
     traced = located.location.traced if located.location else None
     if located.reproduction.stopped or not located.reproduction.failed:
         return result
-    if located.reproduction.baseline.workload.symptom != "crash":
-        result.obstacle = "no-crash"
+    is_silent = located.reproduction.baseline.workload.symptom != "crash"
+    if is_silent and located.blame.ground != "disagrees":
+        result.obstacle = "no-reference"
         return result
-    replays = list(_replays(traced, located.saved_inputs, stem)) if traced else []
+    replays = list(_replays(traced, located.saved_inputs, stem, is_silent)) if traced else []
     if located.failure and located.failure.cause == "illegal_access":
         # An overrun may land in another allocation, where it does not crash.
         replays += [replace(each, maps_little=True) for each in replays[:1]]
@@ -76,19 +79,35 @@ def shrink(
     return result
 
 
-def _replays(traced: TracedCall, saved: Collection[int], stem: str) -> Iterator[Replay]:
+def _replays(
+    traced: TracedCall, saved: Collection[int], stem: str, compares: bool
+) -> Iterator[Replay]:
     """The most readable first, and the user's data last. A forward call makes valid gradients."""
-    calls = []
-    if traced.forward and not traced.frames:
-        calls.append((standing_alone(traced.forward.call), True))
-    if traced.call:
-        calls.append((standing_alone(traced.call), False))
-        calls += [(standing_alone(traced.call, saved), False)] * bool(saved)
-    for call, is_forward in calls:
+    if not traced.call:
+        return
+    plain = Replay(standing_alone(traced.call), stem=stem, compares=compares, sliced=traced.sliced)
+    replays = [plain, *[replace(plain, call=standing_alone(traced.call, saved))] * bool(saved)]
+    if traced.forward and not (traced.frames or traced.sliced):
+        forward = traced.forward.call
+        replays.insert(0, first := replace(plain, call=standing_alone(forward), then_backward=True))
+        if compares and (shared := _shared_tensors(forward, traced.call, saved)):
+            replays.insert(1, replace(first, call=standing_alone(forward, shared), saved_at=shared))
+    for replay in replays:
         # Made-up indices could be invalid, and would then crash it for a reason of their own.
-        if can_replay(call) and all(tensor.is_saved for tensor in unchecked_indices(call)):
-            forms = [True, False] if has_public_form(call) else [False]
-            yield from (Replay(call, form, is_forward, stem) for form in forms)
+        if can_replay(replay.call) and all(
+            each.is_saved for each in unchecked_indices(replay.call)
+        ):
+            yield from [replace(replay, is_public=True)] * has_public_form(replay.call)
+            yield replay
+
+
+def _shared_tensors(forward: Call, backward: Call, saved: Collection[int]) -> dict[int, int]:
+    """The inputs of a forward call that were saved with its backward one, by their two indices."""
+    places = {
+        (each.address, each.shape): n for n, each in enumerate(backward.tensors) if n in saved
+    }
+    found = {n: places.get((each.address, each.shape)) for n, each in enumerate(forward.tensors)}
+    return {index: place for index, place in found.items() if place is not None}
 
 
 class _Tester:
@@ -117,6 +136,8 @@ class _Tester:
     def _accept(self, replay: Replay, wanted: int, most: int) -> bool:
         """Makes it the result if it fails `wanted` times, each in a new process."""
         tally, failed = Tally(), None
+        if replay.compares and not any(self._is_wrong(replay) for _ in range(most)):
+            return False
         while tally.failures < wanted and tally.passes <= most - wanted:
             # The very first replay is a new process anyway, and lets the later ones be forks.
             trial = self._run(replay, in_new_process=self._has_run)
@@ -131,7 +152,20 @@ class _Tester:
     def _still_fails(self, replay: Replay) -> bool:
         if self._seconds_left <= 0:
             raise _OutOfTime
+        if replay.compares:
+            return self._is_wrong(replay)
         return self._run(replay, in_new_process=False) is not None
+
+    def _is_wrong(self, replay: Replay) -> bool:
+        """The script's own comparison cannot tell a fault from an ill-conditioned input."""
+        files, location = (
+            files_of(replay, self._result.located.saved_inputs),
+            self._result.located.location,
+        )
+        trial = run_script(script_of(replay), files, self._reproducer, checks_operators=True)
+        self._seconds_left -= trial.observation.duration if trial else 0
+        wrong = trial and trial.observation.findings and trial.observation.findings.wrong
+        return bool(wrong and wrong.call and location and wrong.call.operator == location.operator)
 
     def _run(self, replay: Replay, *, in_new_process: bool) -> TrialResult | None:
         """Returns the trial if it failed in the same way."""
@@ -144,6 +178,8 @@ class _Tester:
         return trial if trial and trial.failure and self._is_the_same(trial.failure) else None
 
     def _is_the_same(self, failure: Failure) -> bool:
+        if self._found.baseline.workload.symptom != "crash":
+            return failure.line.startswith("AssertionError: off by")
         if self._signature:
             return failure.signature == self._signature
         known = [each for each in (self._result.located.failure, self._found.failure) if each]

@@ -104,7 +104,7 @@ def watch(method: Method, reproducer: Reproducer, attempt: Attempt, *, once: boo
 
     It ends when a trial fails, or when so many have passed that the method must hide the failure.
     """
-    found, variant = reproducer.found, _watched(method, reproducer)
+    found, variant = reproducer.found, watched(method, reproducer)
     seeds = [trial.seed for trial in found.failed]
     while attempt.ending == "unfinished":
         seed = seeds.pop(0) if seeds else reproducer.draw_baseline().seed
@@ -131,7 +131,7 @@ def watch(method: Method, reproducer: Reproducer, attempt: Attempt, *, once: boo
             attempt.ending, attempt.detail = "changed", trial.failure.line
 
 
-def _watched(method: Method, reproducer: Reproducer) -> Variant:
+def watched(method: Method, reproducer: Reproducer) -> Variant:
     baseline, first = reproducer.found.baseline, reproducer.found.failed[0].observation
     seconds = first.duration if first.timed_out else _START_SECONDS + _SLOWER * first.duration
     return replace(
@@ -164,4 +164,7 @@ def _has_caught_it(method: Method, trial: TrialResult) -> bool:
     """Both tools end the process in their own way."""
     seen = trial.observation
     is_aborted = seen.signal == "SIGABRT" and method.has_dump
+    # Anomaly mode raises at a NaN, before the script can print it.
+    if "returned nan values" in seen.log and "finds_nan" in method.env.get(TRACE_VARIABLE, ""):
+        return True
     return is_aborted or bool(method.launcher and (kernel_in(seen.log) or launch_frames(seen.log)))

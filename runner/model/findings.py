@@ -129,8 +129,16 @@ class TracedCall(Record):
     fused: tuple[str, ...] = ()
     is_inspected: bool = False
     has_saved_inputs: bool = False
-    is_undefined: bool = False
-    """Of one that makes NaN: the CPU gives no finite result in float64 either."""
+    reference: Literal["undefined", "overflow", "wrong"] | None = None
+    """Of one that makes NaN: the CPU does so too in float64, or only in this dtype, or never."""
+    sliced: tuple[str, ...] = ()
+    """Of one whose results are wrong: the arguments of which the reference took only some rows."""
+    stage: str | None = None
+    """Of the compiler, where compiled code is wrong. It is empty if that is not known."""
+
+    @property
+    def is_wrong(self) -> bool:
+        return (self.error or "").startswith("WrongResult: ")
 
 
 class LineCost(Record):
@@ -171,6 +179,15 @@ class Findings(Record):
     memory: tuple[HeldMemory, ...] = ()
     lines: tuple[LineCost, ...] = ()
     values: tuple[LineValue, ...] = ()
+    checked: tuple[str, ...] = ()
+    """The operators that were compared with a reference. The next never could be."""
+    unchecked: tuple[str, ...] = ()
+    has_compiled: bool = False
+    """It has used `torch.compile`, whose operators no tracer sees."""
+
+    @property
+    def wrong(self) -> TracedCall | None:
+        return next((call for call in self.failed if call.is_wrong), None)
 
     @property
     def has_saved_inputs(self) -> bool:

@@ -66,6 +66,8 @@ class Workload(Record):
     """A regular expression whose group is a number."""
     tolerance: float | None = None
     min_change: float | None = None
+    checks_operators: bool = False
+    """Its numbers are judged by a reference for each operator, and not by what it prints."""
     isolation: Isolation = "fork"
     sandbox: Sandbox = Sandbox()
 
@@ -81,7 +83,12 @@ class Workload(Record):
 
     @property
     def needs_reference(self) -> bool:
-        return self.symptom not in ("crash", "nan")
+        """Whether its trials mean nothing without those of another stack or device."""
+        return self.symptom not in ("crash", "nan") and not self.checks_operators
+
+    def with_operators_checked(self) -> "Workload":
+        changes = {"symptom": "numbers", "checks_operators": True, "isolation": "process"}
+        return self.model_copy(update=changes)
 
     @property
     def is_timed(self) -> bool:

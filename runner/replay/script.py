@@ -4,8 +4,8 @@ import ast
 import json
 import keyword
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from runner.diagnosis.inputs import bounds_of
@@ -22,7 +22,7 @@ _SETTINGS = {
     "tf32": "torch.backends.cuda.matmul.allow_tf32 = True",
 }
 _ALLOCATOR = 'os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"'
-_TAKEN = ("self", "input", "torch", "os", "F", "result", "max", "min")
+_TAKEN = ("self", "input", "torch", "os", "F", "result", "max", "min", "run", "found", "error")
 _NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 
 
@@ -39,6 +39,12 @@ class Replay:
 
     maps_little: bool = False
     """Has the allocator leave the addresses around the tensors unmapped, so an overrun crashes."""
+    compares: bool = False
+    """Ends by comparing its result with the CPU's in float64, for a fault that is no crash."""
+    sliced: tuple[str, ...] = ()
+    """The tensors of which the CPU is given only the last row, since they are huge."""
+    saved_at: Mapping[int, int] = field(default_factory=dict)
+    """For a tensor whose values were saved with another call, its index there."""
 
     @property
     def files(self) -> dict[int, str]:
@@ -93,7 +99,8 @@ def script_of(replay: Replay, comment: str = "") -> str:
     setup = [is_random and "torch.manual_seed(0)", *(_SETTINGS[name] for name in call.settings)]
     standard = [replay.maps_little and "import os", replay.files and "from pathlib import Path"]
     allocator = [replay.maps_little and _ALLOCATOR]
-    parts = (standard, allocator, imports, [*setup, *inputs], list(_calls(replay, written)))
+    calls = _comparison(replay, written, names) if replay.compares else _calls(replay, written)
+    parts = (standard, allocator, imports, [*setup, *inputs], list(calls))
     body = "\n\n".join(filter(None, ("\n".join(line for line in part if line) for part in parts)))
     heading = "".join(f"# {line}\n" for line in comment.splitlines())
     return f"{heading}{body}\n"
@@ -161,17 +168,55 @@ def _written_call(replay: Replay, names: list[str]) -> PublicCall:
     return PublicCall(f"torch.ops.aten.{call.name}{overload}", arguments)
 
 
-def _calls(replay: Replay, written: PublicCall) -> Iterator[str]:
-    indent = "    " if written.attention_backend else ""
-    if written.attention_backend:
-        yield f"with sdpa_kernel(SDPBackend.{written.attention_backend}):"
+def _call_line(replay: Replay, written: PublicCall, indent: str, target: str) -> str:
+    """With a `target`, only the first result is taken."""
     has_several = replay.call.results > 1 and written.function.startswith(("torch.ops", "torch._"))
     has_several |= replay.call.results > 1 and written.function == f"torch.{replay.call.name}"
-    start = f"{indent}{'result = ' * replay.then_backward}{written.function}("
-    end = ")[0]" if has_several and replay.then_backward else ")"
+    start, end = f"{indent}{target}{written.function}(", ")[0]" if has_several and target else ")"
     arguments = ", ".join(written.arguments)
     is_long = len(start + arguments + end) > _WIDTH
-    yield f"{start}\n{indent}    {arguments}\n{indent}{end}" if is_long else start + arguments + end
+    return (
+        f"{start}\n{indent}    {arguments}\n{indent}{end}" if is_long else start + arguments + end
+    )
+
+
+def _backend_lines(written: PublicCall) -> tuple[list[str], str]:
+    """Also the indent of the line that follows."""
+    backend = written.attention_backend
+    return ([f"with sdpa_kernel(SDPBackend.{backend}):"], "    ") if backend else ([], "")
+
+
+def _comparison(replay: Replay, written: PublicCall, names: list[str]) -> Iterator[str]:
+    tensors = dict(zip(names, replay.call.tensors, strict=True))
+    yield f"\ndef run({', '.join(names)}):"
+    yield _call_line(replay, written, "    ", "result = " if replay.then_backward else "return ")
+    if replay.then_backward:
+        leaves = ", ".join(name for name, tensor in tensors.items() if tensor.requires_grad)
+        yield "    upstream = torch.arange(result.numel()).sin().view(result.shape).to(result)"
+        yield f"    gradients = torch.autograd.grad(result, [{leaves}], upstream)"
+        yield "    return torch.cat([each.flatten() for each in gradients])"
+    exact = ", ".join(
+        f"{name}{'[-1:]' * (tensor.name in replay.sliced)}.cpu()"
+        + ".double().contiguous()" * tensor.is_float
+        for name, tensor in tensors.items()
+    )
+    yield (
+        f"\n\nexpected = run({exact})"
+        if len(exact) < 80
+        else f"\n\nexpected = run(\n    {exact}\n)"
+    )
+    lines, indent = _backend_lines(written)
+    yield from lines
+    yield f"{indent}found = run({', '.join(names)}){'[-1:]' * bool(replay.sliced)}.cpu()"
+    is_half = any(tensor.item_size == 2 and tensor.is_float for tensor in tensors.values())
+    yield "error = (found - expected).abs().max() / expected.abs().max()"
+    yield f'assert error < {0.05 if is_half else 0.01}, f"off by {{error:.0%}} of the largest"'
+
+
+def _calls(replay: Replay, written: PublicCall) -> Iterator[str]:
+    lines, indent = _backend_lines(written)
+    yield from lines
+    yield _call_line(replay, written, indent, "result = " * replay.then_backward)
     if replay.then_backward:
         yield "result.backward(torch.randn_like(result))"
     is_for_gpu = {"device": "cuda"} in replay.call.arguments.values()

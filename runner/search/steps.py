@@ -17,6 +17,9 @@ class Gauge(Protocol):
 
     def compare(self, low: int, high: int) -> Answer: ...
 
+    def may_differ(self, low: int, high: int) -> bool:
+        """It may begin a comparison and leave it unfinished, since each step is checked."""
+
     def is_like_high(self, middle: int, low: int, high: int) -> bool:
         """Of two that differ. It may be quick, since its result is checked."""
 
@@ -37,7 +40,7 @@ def find_steps(candidates: Sequence[int], gauge: Gauge) -> Iterator[tuple[int, i
         try:
             step = _narrowed(inside, gauge) if len(inside) > 1 else None
             is_real = step and gauge.compare(*step) == "different"
-            is_all = not step or (is_real and gauge.accounts_for(step, (inside[0], inside[-1])))
+            is_all = not step or _is_all(step if is_real else None, (inside[0], inside[-1]), gauge)
         except Untestable as error:
             left.remove(error.args[0])
             continue
@@ -49,9 +52,13 @@ def find_steps(candidates: Sequence[int], gauge: Gauge) -> Iterator[tuple[int, i
             pending += [(step[1], high), (low, step[0])]
 
 
+def _is_all(step: tuple[int, int] | None, ends: tuple[int, int], gauge: Gauge) -> bool:
+    return gauge.accounts_for(step, ends) if step else gauge.compare(*ends) != "different"
+
+
 def _narrowed(indices: list[int], gauge: Gauge) -> tuple[int, int] | None:
     ends = indices[0], indices[-1]
-    if gauge.compare(*ends) != "different":
+    if not gauge.may_differ(*ends):
         return None
     while len(indices) > 2:
         middle = len(indices) // 2

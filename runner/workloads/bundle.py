@@ -1,5 +1,6 @@
 """Turning a workload into what is sent to a stack: a command line, and the files that it needs."""
 
+import json
 import os
 import re
 import shlex
@@ -9,6 +10,7 @@ from typing import Any
 
 from runner.engines.session import GUEST_PACKAGE
 from runner.guest.unrun import runner_of_tests
+from runner.guest.watcher import CHECKS_VARIABLE
 from runner.guest.workloads import parameters
 from runner.model.base import digest
 from runner.model.errors import BadInput
@@ -23,7 +25,7 @@ from runner.workloads.snapshot import Snapshot
 DEFAULT_TIMEOUT = 600.0
 _BUILTIN_ALLOWANCE = 300.0  # beyond its `seconds`, for starting CUDA and the last checks
 _WHAT_IT_TESTS = {"builtin", "args", "env", "timeout", "survive", "match"}
-_OF_A_SYMPTOM = {"symptom", "metric", "tolerance", "min_change"}
+_OF_A_SYMPTOM = {"symptom", "metric", "tolerance", "min_change", "checks_operators"}
 _PLAIN_PYTHON = re.compile(r"python3?( +[\w.,:/=+-]+)+")
 _PYTHON = re.compile(r"(.*/)?python[\d.]*")
 _CODE = (".py", ".sh")
@@ -79,8 +81,8 @@ class WorkloadBundle:
             argv=argv,
             deadline=workload.survive or workload.timeout or timeout,
             looks_for_hang=bool(workload.survive or not (workload.timeout or workload.builtin)),
-            env=workload.env,
-            reads_numbers=workload.symptom == "numbers",
+            env=workload.env | (_checks(workload, on_gpu) if workload.checks_operators else {}),
+            reads_numbers=workload.symptom == "numbers" and not workload.checks_operators,
             keep=for_search(pattern) if (pattern := workload.match or workload.metric) else None,
             fork_from=framework if workload.isolation == "fork" else None,
             not_sent=() if workload.project else self.not_sent,  # what it ignores is a choice
@@ -173,3 +175,8 @@ def _program_for(script: Path) -> tuple[str, ...]:
         return ("bash",)
     runner = runner_of_tests(script)
     return ("python", "-m", runner) if runner else ("python",)
+
+
+def _checks(workload: Workload, on_gpu: bool) -> dict[str, str]:
+    options = {"checks": "cuda" if on_gpu else "cpu", "tolerance": workload.tolerance}
+    return {CHECKS_VARIABLE: json.dumps(options | {"follows_forward": True})}

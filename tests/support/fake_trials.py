@@ -4,6 +4,7 @@ import random
 from datetime import datetime, timezone
 from pathlib import Path
 
+from runner.diagnosis.not_finite import first_not_finite
 from runner.diagnosis.outcome import judge
 from runner.execution.trials import BudgetSpent, RunInfo, TrialNotCounted, VariantInfo
 from runner.model.errors import CudamatrixError
@@ -70,6 +71,7 @@ class FakeTrials:
         return own[seed]
 
     def _run(self, variant, seed):
+        self.seed = seed
         seen = self.behave(variant, random.Random(f"{variant.stack.id} {seed}").random())
         trial = self.trial(variant, seed, seen)
         if trial.outcome not in COUNTED:
@@ -80,7 +82,11 @@ class FakeTrials:
         gpu = None if variant.on_cpu else self.run.gpu
         device = "gpu" if gpu else "cpu"
         outcome, failure = judge(seen, variant.workload, device, "torch")
+        if outcome == "pass" and variant.check and (failure := variant.check(seen, seed)):
+            outcome = "fail"
+        odd = first_not_finite(seen.log)
         return TrialResult(
+            not_finite=odd and odd.line,
             id=f"{seed}-{variant.id}",
             run_id=self.run.id,
             finished=datetime.now(timezone.utc),
@@ -112,6 +118,9 @@ class FakeTrials:
 
     def problem(self, variant):
         return self.problems.get(variant.id)
+
+    def log_of(self, trial):
+        return trial.observation.log
 
     def repeated(self, variant):
         return []

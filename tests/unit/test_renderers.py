@@ -14,6 +14,7 @@ from runner.views.document import (
     Code,
     Command,
     Conclusion,
+    Curve,
     ErrorLine,
     Listing,
     Paragraph,
@@ -21,9 +22,11 @@ from runner.views.document import (
     Point,
     Private,
     Section,
+    Spread,
     Styled,
     Table,
     TableCell,
+    ValuePlot,
 )
 from runner.views.renderers import html, markdown, terminal
 
@@ -93,9 +96,10 @@ def test_every_kind_of_block_is_shown():
     plot = Plot("torch", [Point("1.7", "torch 1.7", 2, 3, 0.9, False)])
     document = [*everywhere("x"), ErrorLine("Oops"), Listing("a = 1", "python"), plot]
     document.append(Command("replay", "run --seed 1"))
+    document.append(ValuePlot("s", [Spread("torch 1.8", 2.5, 2, 3)], [Curve("run", [1, 1e300])]))
     assert set(map(type, document)) == set(get_args(blocks.Block))
     for text in (on_a_terminal(document), html.render(document, "", ""), markdown.render(document)):
-        assert all(part in text for part in ("Oops", "a = 1", "1.7", "2/3"))
+        assert all(part in text for part in ("Oops", "a = 1", "1.7", "2/3", "2.5 s"))
 
 
 def test_markdown_alone_leaves_out_what_names_the_users_machine():

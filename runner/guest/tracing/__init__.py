@@ -6,13 +6,14 @@ import importlib
 from typing import Any, Dict
 
 from ..endings import note
-from . import compiled, functions, not_finite, operators
+from . import compiled, compiled_checks, functions, not_finite, operators
+from .checks import Checker
 from .lines import LineTracer
 from .recorder import Recorder
 
 
 def start(torch: Any, options: Dict[str, Any]) -> None:
-    """`anomaly_mode` and `lines` are two of the options, and `Recorder` describes the others."""
+    """`anomaly_mode` is one of the options. `LineTracer`, `Checker` and `Recorder` have others."""
     _keep_faulthandler_in_loader_workers()
     if options.get("anomaly_mode"):
         try:
@@ -20,16 +21,22 @@ def start(torch: Any, options: Dict[str, Any]) -> None:
         except TypeError:  # before torch 1.13
             torch.autograd.set_detect_anomaly(True)
     if options.get("lines"):
-        LineTracer(torch, options["lines"] == "values").start()
+        LineTracer(torch, options).start()
         note(tracer="lines")
         return
     recorder = Recorder(torch, options)
-    if recorder.finds_nan and not operators.is_possible(torch):
-        not_finite.watch_backward(torch)
     compiled.watch(torch)
-    tracer = operators if operators.is_possible(torch) else functions
-    tracer.start(torch, recorder)
-    note(tracer=tracer.__name__.rpartition(".")[2])
+    if operators.is_possible(torch):
+        checker = Checker(torch, options) if options.get("checks") else None
+        if checker:
+            compiled_checks.watch(torch, checker, narrows="inspect" in options)
+        operators.start(torch, recorder, checker)
+        note(tracer="operators")
+        return
+    if recorder.finds_nan:
+        not_finite.watch_backward(torch)
+    functions.start(torch, recorder)
+    note(tracer="functions")
 
 
 def _keep_faulthandler_in_loader_workers() -> None:

@@ -18,6 +18,17 @@ class Call(NamedTuple):
     facts: Json = {}  # noqa: RUF012 (never changed)
     """More fields of the description."""
 
+    @property
+    def name(self) -> str:
+        """Without its namespace."""
+        return self.operator.rpartition("::")[2]
+
+
+def flattened(value: Any) -> List[Any]:
+    if isinstance(value, (list, tuple)):
+        return [item for each in value for item in flattened(each)]
+    return [value]
+
 
 def describe(call: Call, torch: Any) -> Tuple[Json, List[Any]]:
     """Also returns the tensors themselves, in the order of their descriptions."""

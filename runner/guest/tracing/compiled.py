@@ -9,7 +9,7 @@ import traceback
 from typing import Any, Dict, List, Tuple
 
 from .. import frames
-from ..endings import note
+from ..endings import last_steps, note
 from .calls import Call, describe
 from .recorder import error_line
 
@@ -30,6 +30,12 @@ def watch(torch: Any) -> None:
         show_exception(kind, error, trace)
 
     sys.excepthook = note_and_show
+    last_steps.append(_note_use)
+
+
+def _note_use() -> None:
+    if "torch._inductor.compile_fx" in sys.modules:
+        note(has_compiled=True)
 
 
 def _note_kernel(stack: List[Tuple[Any, int]], error: BaseException, torch: Any) -> None:

@@ -2,12 +2,15 @@
 
 import collections
 import contextlib
+import os
 import resource
 import sys
 import time
 from typing import Any, Dict, List, Optional, Tuple
 
 from .. import endings, frames
+from .calls import flattened
+from .wrappers import Wrappers
 
 Place = Tuple[str, int, str]
 
@@ -15,10 +18,16 @@ _MOST_LINES, _MOST_VALUES, _OFTEN = 200, 3000, 30
 
 
 class LineTracer:
-    """The time and the rise in memory between two lines of the user's go to the first of them."""
+    """The time and the rise in memory between two lines of the user's go to the first of them.
 
-    def __init__(self, torch: Any, reads_values: bool) -> None:
-        self._torch, self._reads_values = torch, reads_values
+    The option `lines` is "costs" or "values". `inside` has the file's name and the number of a
+    line, whose operators' results are then read in place of the variables.
+    """
+
+    def __init__(self, torch: Any, options: Dict[str, Any]) -> None:
+        self._torch, self._reads_values = torch, options["lines"] == "values"
+        self._inside = options.get("inside")
+        self._wrappers = Wrappers(torch, self._read_result)
         self._costs: Dict[Place, List[float]] = collections.defaultdict(lambda: [0.0, 0.0, 0.0])
         self._functions: Dict[Place, Dict[str, float]] = collections.defaultdict(dict)
         self._place: Optional[Place] = None
@@ -44,15 +53,18 @@ class LineTracer:
         return self._on_line if frames.is_users(frame.f_code.co_filename) else None
 
     def _on_line(self, frame: Any, event: str, _: Any) -> Any:
+        self._wrappers.remove()
         if self._place:
             cost = self._costs[self._place]
             cost[:] = (own + now - then for own, now, then in zip(cost, self._now(), self._since))
-            if self._reads_values and len(self._values) < _MOST_VALUES:
+            if self._reads_values and not self._inside:
                 self._read_values(frame, self._place)
         if event == "return":
             own = (f for f in frames.outwards(frame) if frames.is_users(f.f_code.co_filename))
             frame = next((each for each in own if each is not frame), None)
         self._place = frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+        if self._place and [os.path.basename(self._place[0]), self._place[1]] == self._inside:
+            self._wrappers.add()
         self._since = self._now()
         return self._on_line
 
@@ -81,10 +93,18 @@ class LineTracer:
                 version = self._digest(value) if is_cheap else (id(value), value._version)
                 if self._versions.get((frame.f_code, name)) != version:
                     self._versions[frame.f_code, name] = version
-                    self._times[place, name] = times = self._times[place, name] + 1
-                    if times <= _OFTEN or not times & (times - 1):
-                        sums = version if is_cheap else self._digest(value)
-                        self._values.append(dict(_frame(place), name=name, number=times, sums=sums))
+                    self._add_value(place, name, value)
+
+    def _read_result(self, name: str, result: Any) -> None:
+        first = flattened(result)[:1]
+        if self._place and first and isinstance(first[0], self._torch.Tensor):
+            self._add_value(self._place, name, first[0])
+
+    def _add_value(self, place: Place, name: str, value: Any) -> None:
+        self._times[place, name] = times = self._times[place, name] + 1
+        if len(self._values) < _MOST_VALUES and (times <= _OFTEN or not times & (times - 1)):
+            sums = self._digest(value)
+            self._values.append(dict(_frame(place), name=name, number=times, sums=sums))
 
     def _digest(self, value: Any) -> List[float]:
         """The sum of its sizes, and that of its first half, which tells where they are."""
@@ -98,6 +118,7 @@ class LineTracer:
         return []
 
     def _note(self) -> None:
+        self._wrappers.remove()
         sys.settrace(None)
         sys.setprofile(None)
         costliest = sorted(self._costs, key=lambda p: -self._costs[p][0] - sum(self._costs[p][1:]))

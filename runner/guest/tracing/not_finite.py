@@ -4,18 +4,21 @@ Many a NaN does no harm, as in the unused branch of `where`. So each is followed
 operators that pass it on, and only one that the script gets to see is noted.
 """
 
+import collections
 import contextlib
 import math
 from typing import Any, Callable, Dict, Iterable, List, Optional
 
 from .. import endings
 from .calls import Call, storage_of
+from .checks import reference_for_nan
 
 Json = Dict[str, Any]
 
 NAN, INFINITY, GIVEN = "makes NaN", "makes infinity", "is given NaN"
-_MOST_STORAGES, _MOST_ELEMENTS_TO_CHECK = 10000, 1 << 22
+_MOST_STORAGES, _MOST_REFERENCES = 10000, 20
 _UNINITIALISED = ("empty", "resize", "set_")
+_OVERWRITES = ("copy_", "fill_", "zero_", "normal_", "uniform_")
 _READS = ("aten::_local_scalar_dense", "aten::item")
 
 
@@ -27,6 +30,7 @@ class Origins:
         self._origins: Dict[int, Json] = {}
         self._last: Optional[Json] = None
         self._is_noted = False
+        self._references: Dict[str, int] = collections.Counter()
         endings.last_steps.append(self._note_last)
 
     def _state(self, tensor: Any) -> Optional[str]:
@@ -38,10 +42,7 @@ class Origins:
     def before(self, call: Call, inputs: Iterable[Any]) -> List[Json]:
         """The origins of what is not finite among its inputs. The call may overwrite those."""
         found = []
-        is_blind = self._is_noted or call.operator.startswith(
-            ("aten::copy_", "aten::fill_", "aten::zero_")
-        )
-        for tensor in list(inputs)[int(is_blind) :] if not self._is_noted else ():
+        for tensor in list(inputs)[call.name in _OVERWRITES :] if not self._is_noted else ():
             state = self._state(tensor)
             if state:
                 origin = self._origins.get(storage_of(tensor).data_ptr())
@@ -49,7 +50,7 @@ class Origins:
                 found.append(dict(origin or unknown, state=state))
         return found
 
-    def after(self, call: Call, given: List[Json], outputs: Iterable[Any]) -> None:
+    def after(self, operator: Any, call: Call, given: List[Json], outputs: List[Any]) -> None:
         if self._is_noted or any(word in call.operator for word in _UNINITIALISED):
             return
         if call.operator in _READS and given:
@@ -58,6 +59,8 @@ class Origins:
             state = self._state(tensor)
             if state:
                 origin = self._origin(call, given, state)
+                if origin.get("error") in (NAN, INFINITY) and "reference" not in origin:
+                    origin["reference"] = self._ask_reference(operator, call, outputs)
                 if len(self._origins) > _MOST_STORAGES:
                     self._origins.clear()
                 self._origins[storage_of(tensor).data_ptr()] = origin
@@ -73,27 +76,14 @@ class Origins:
         if state == INFINITY and (given or is_asked_for):
             return {"is_intended": True}
         error = GIVEN if origin or is_asked_for else state
-        return dict(self._record(call), error=error, is_undefined=self._is_undefined(call, given))
+        return dict(self._record(call), error=error)
 
-    def _is_undefined(self, call: Call, given: List[Json]) -> bool:
-        """Whether the same call gives no finite result on the CPU in float64 either."""
-        torch, name = self._torch, call.operator.rpartition("::")[2]
-        tensors = [value for _, value in call.arguments if isinstance(value, torch.Tensor)]
-        if name.endswith("_") or sum(each.numel() for each in tensors) > _MOST_ELEMENTS_TO_CHECK:
-            return False  # its inputs are gone, or too large
-
-        def exact(value: Any) -> Any:
-            is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
-            return value.to("cpu", torch.float64) if is_float else value
-
-        with contextlib.suppress(Exception):
-            values, count = [exact(value) for _, value in call.arguments], call.facts["positional"]
-            named = dict(zip([each for each, _ in call.arguments[count:]], values[count:]))
-            result = getattr(getattr(torch.ops.aten, name), call.facts["overload"])(
-                *values[:count], **named
-            )
-            return bool(self._state(result[0] if isinstance(result, (list, tuple)) else result))
-        return False
+    def _ask_reference(self, operator: Any, call: Call, outputs: List[Any]) -> Optional[str]:
+        """It is slow, and an operator may make a harmless NaN at every step."""
+        self._references[call.operator] += 1
+        if self._references[call.operator] > _MOST_REFERENCES:
+            return None
+        return reference_for_nan(self._torch, operator, call, outputs)
 
     def _note(self, origin: Json) -> None:
         if "call" in origin and not self._is_noted:

@@ -8,7 +8,8 @@ import threading
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from .. import frames
-from .calls import Call, describe
+from .calls import Call, describe, flattened
+from .checks import Checker, WrongResult
 from .not_finite import Origins
 from .recorder import Recorder, error_line, is_capturing
 from .values import add_values
@@ -23,10 +24,10 @@ def is_possible(torch: Any) -> bool:
     return tuple(map(int, torch.__version__.split(".")[:2])) >= (1, 13)
 
 
-def start(torch: Any, recorder: Recorder) -> None:
+def start(torch: Any, recorder: Recorder, checker: Optional[Checker]) -> None:
     from torch.utils._python_dispatch import TorchDispatchMode
 
-    tracer = _Tracer(torch, recorder)
+    tracer = _Tracer(torch, recorder, checker)
 
     class Mode(TorchDispatchMode):  # type: ignore[misc]
         # From torch 2.9, these two let torch.compile and flex_attention work under a mode.
@@ -53,8 +54,8 @@ def start(torch: Any, recorder: Recorder) -> None:
 
 
 class _Tracer:
-    def __init__(self, torch: Any, recorder: Recorder) -> None:
-        self._torch, self._recorder = torch, recorder
+    def __init__(self, torch: Any, recorder: Recorder, checker: Optional[Checker]) -> None:
+        self._torch, self._recorder, self._checker = torch, recorder, checker
         self._locks: Dict[int, Any] = {}
         self._thread = threading.local()
         self._origins = Origins(torch, self._describe) if recorder.finds_nan else None
@@ -80,18 +81,25 @@ class _Tracer:
         self._mark_last_results()
         phase = self._phase()
         record = recorder.begin(call, **phase)
-        origins = self._origins if self._origins and not is_capturing(self._torch.cuda) else None
+        has_values = (self._origins or self._checker) and not is_capturing(self._torch.cuda)
+        origins, checker = (self._origins, self._checker) if has_values else (None, None)
         inputs = (tensor for _, value in call.arguments for tensor in self._tensors(value))
         given = origins.before(call, inputs) if origins else []
+        kept = checker.before(operator, call) if checker else None
         try:
             result = operator(*args, **kwargs)
             recorder.wait_for_gpu()
+            if checker and kept:
+                checker.check(operator, kept, flattened(args[0] if result is None else result))
+        except WrongResult as error:
+            recorder.fail(call, record, error_line(error), error.facts, **phase)
+            raise
         except Exception as error:
             recorder.fail(call, record, error_line(error), **phase)
             raise
         recorder.end(record)
         if origins:
-            origins.after(call, given, self._tensors(result))
+            origins.after(operator, call, given, flattened(result))
         if recorder.memory:
             recorder.memory.add(self._tensors(result))
         if recorder.follows_forward and self._torch.is_grad_enabled():

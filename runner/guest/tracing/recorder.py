@@ -55,11 +55,14 @@ class Recorder:
         if record:
             self._write_running("")
 
-    def fail(self, call: Call, record: Optional[Json], error: str, **facts: Any) -> None:
+    def fail(
+        self, call: Call, record: Optional[Json], error: str, more: Any = (), **facts: Any
+    ) -> None:
+        """`facts` are those of `begin`, and `more` is what only the error has shown."""
         with contextlib.suppress(Exception):
             self.end(record)
             record = record or self._record(call, facts, is_before=False)
-            self._note_failure(dict(record, error=error))
+            self._note_failure(dict(record, error=error, **dict(more)))
             if self.memory:
                 self.memory.note()
 

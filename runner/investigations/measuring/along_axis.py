@@ -102,16 +102,24 @@ class _Gauge:
             raise Untestable(index) from problem
 
     def compare(self, low: int, high: int) -> Answer:
+        found = self._compared(low, high)
+        if not found.answer:
+            self._unless_untestable(lambda: self._comparer.compare(found))
+        return found.answer or "unknown"
+
+    def may_differ(self, low: int, high: int) -> bool:
+        found = self._compared(low, high)
+        if found.answer:
+            return found.answer == "different"
+        return self._unless_untestable(lambda: self._comparer.may_differ(found))
+
+    def _compared(self, low: int, high: int) -> Compared:
         axis, known = self._result.axis, self._result.compared
         if (low, high) not in known:
-            self._emit(
-                Event(
-                    "notice", f"Comparing {axis.name} {axis.values[low]} with {axis.values[high]}."
-                )
-            )
-            known[low, high] = found = Compared(self._variants[low], self._variants[high])
-            self._unless_untestable(lambda: self._comparer.compare(found))
-        return known[low, high].answer or "unknown"
+            sides = f"{axis.values[low]} with {axis.values[high]}"
+            self._emit(Event("notice", f"Comparing {axis.name} {sides}."))
+            known[low, high] = Compared(self._variants[low], self._variants[high])
+        return known[low, high]
 
     def is_like_high(self, middle: int, low: int, high: int) -> bool:
         variant, found = self._variants[middle], self._result.compared[low, high]

@@ -20,7 +20,9 @@ class Compared:
     values: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))
     unit: str = ""
     change: Estimate | None = None
-    """Of the logarithm of the ratio, for a time, a peak or a metric."""
+    """Of the logarithm of the ratio, for a time, a peak or a metric. Tiny values are raised."""
+    ratio: Estimate | None = None
+    """The same of the values as they are, if all are above 0."""
     label: str | None = None
     """Of the printed numbers that differ."""
     place: int | None = None
@@ -41,6 +43,9 @@ class Comparer(Protocol):
 
     def compare(self, found: Compared, least: float = 0.0) -> None:
         """Runs trials until it has set the answer. `least` raises the smallest change to count."""
+
+    def may_differ(self, found: Compared) -> bool:
+        """As `compare`, but it may stop at a likely difference. `compare` goes on from there."""
 
     def is_like_second(self, variant: Variant, found: Compared) -> bool: ...
 

@@ -1,6 +1,8 @@
 """The lines of the user's code that account for a change in numbers, time or memory."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from runner.diagnosis.numbers import TOLERANCE, allowance
@@ -8,7 +10,8 @@ from runner.diagnosis.stack_traces import name_in_trial
 from runner.execution.variant import Variant
 from runner.investigations.measuring.against import AgainstReference
 from runner.investigations.measuring.quantities import FIELDS
-from runner.investigations.watching import tracing
+from runner.investigations.measuring.samples import NoValue
+from runner.investigations.watching import Method, tracing
 from runner.model.findings import Findings, Frame, LineValue
 
 _LEAST_SHARE, _MOST_LINES, _REPEATS = 0.1, 5, 2
@@ -27,8 +30,25 @@ class LineChange:
 def changed_lines(trials: AgainstReference, variant: Variant, seed: int) -> list[LineChange]:
     """The largest change first. For numbers it is the one line after which they first part."""
     workload = variant.workload
-    is_of_values = workload.symptom not in FIELDS
-    method = tracing(lines="values" if is_of_values else "costs")
+    if workload.symptom in FIELDS:
+        sides = _traced(trials, variant, seed, tracing(lines="costs"))
+        return _costlier(*sides, FIELDS[workload.symptom]) if sides else []
+    tolerance = TOLERANCE if workload.tolerance is None else workload.tolerance
+    sides = _traced(trials, variant, seed, tracing(lines="values"))
+    if not (line := sides and _first_to_part(*sides, tolerance)):
+        return []
+    with suppress(NoValue):  # a script may not bear having torch's functions replaced
+        inside = [os.path.basename(line.frame.file), line.frame.line]
+        sides = _traced(trials, variant, seed, tracing(lines="values", inside=inside))
+        if operator := sides and _first_to_part(*sides, tolerance):
+            return [replace(line, operator=operator.variable)]
+    return [line]
+
+
+def _traced(
+    trials: AgainstReference, variant: Variant, seed: int, method: Method
+) -> tuple[list[Findings], list[Findings]] | None:
+    """Of the reference, and of the variant."""
     sides = []
     for side in (trials.reference(variant), variant):
         watched = replace(
@@ -36,13 +56,7 @@ def changed_lines(trials: AgainstReference, variant: Variant, seed: int) -> list
         )
         seen = (trials.samples.get(watched, seed, n).observation for n in range(_REPEATS))
         sides.append([each.findings for each in seen if each.findings])
-    if min(map(len, sides)) < _REPEATS:
-        return []
-    if is_of_values:
-        return _first_to_part(
-            *sides, TOLERANCE if workload.tolerance is None else workload.tolerance
-        )
-    return _costlier(sides[0], sides[1], FIELDS[workload.symptom])
+    return (sides[0], sides[1]) if min(map(len, sides)) == _REPEATS else None
 
 
 def _place(frame: Frame) -> tuple[str, int]:
@@ -71,7 +85,7 @@ def _costlier(
 
 def _first_to_part(
     reference: Sequence[Findings], own: Sequence[Findings], tolerance: float
-) -> list[LineChange]:
+) -> LineChange | None:
     """What differs between two runs of one side, as the clock does, is left out."""
 
     def key(value: LineValue) -> object:
@@ -83,5 +97,5 @@ def _first_to_part(
         for a, again, b, b_again in zip(*sums, strict=False):
             noise = abs(a - again) + abs(b - b_again)
             if noise <= 1e-4 * abs(a - b) and abs(a - b) > allowance(a, b, 0, 0, tolerance):
-                return [LineChange(value.frame, None, a, b, value.name)]
-    return []
+                return LineChange(value.frame, None, a, b, value.name)
+    return None

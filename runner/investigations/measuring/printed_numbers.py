@@ -74,6 +74,10 @@ class PrintedNumbers:
         if known.differing:
             self._describe(found, known)
 
+    def may_differ(self, found: Compared) -> bool:
+        self.compare(found)
+        return found.answer == "different"
+
     def _run(self, found: Compared, known: _Known) -> _Known:
         tolerance = _tolerance(found)
         while not found.answer:
@@ -138,8 +142,8 @@ class PrintedNumbers:
         """The step is the first that leaves the old numbers, so only later ones can be left."""
         if step.second.id == whole.second.id:
             return True
-        seen = (self._seen(each.second, self._seed(0)) for each in (step, whole))
-        return all(gap.size <= 1 for gap in _gaps(*seen, _tolerance(whole)).values())
+        one, other = (self._seen(each.second, self._seed(0)) for each in (step, whole))
+        return all(gap.size <= 1 for gap in _gaps(one, other, _tolerance(whole)).values())
 
     def failure_in(self, found: Compared, seen: Observation, seed: int) -> Failure | None:
         if not (gap := self._far(found, self._seen(found.first, seed), seen)):

@@ -11,14 +11,15 @@ from runner.model.failure import Failure
 from runner.model.trial import Observation
 from runner.model.units import format_quantity
 from runner.model.workload import Workload
-from runner.search.differ import MIN_CHANGE, decide, estimate, is_nearer_second
+from runner.search.differ import MIN_CHANGE, Answer, decide, estimate, is_nearer_second
 from runner.stacks.matrix.patterns import last_number
 
 FIELDS = {"slow": "seconds", "memory": "megabytes", "gpu-memory": "gpu_megabytes"}
 _UNITS = {"slow": "s", "memory": "MB", "gpu-memory": "MB"}
 # Below these, the clock's and the allocator's own steps would pass for a change.
 _FLOORS = {"slow": 0.02, "memory": 50.0, "gpu-memory": 10.0, "metric": 1e-12}
-_METRIC_MOVES = 0.01
+_METRIC_MOVES, _PAIRS_FOR_A_METRIC = 0.01, 10
+_RISK_TO_GO_ON = 0.3
 _BUSY = 0.25  # the share of its time that a trial waits for a core
 _SUMMARIES = {"slow": "slower", "memory": "more memory", "gpu-memory": "more GPU memory"}
 _LACKS = {
@@ -61,27 +62,46 @@ class Quantities:
         return [[_log(value, found.first.workload) for value in side] for side in found.values]
 
     def compare(self, found: Compared, least: float = 0.0) -> None:
-        workload, differences = found.second.workload, list[float]()
+        while not found.answer:
+            self._add_pair(found, least)
+
+    def may_differ(self, found: Compared) -> bool:
+        while not found.answer:
+            self._add_pair(found, 0.0)
+            if self._decide(found, 0.0, _RISK_TO_GO_ON) == "different":
+                return True
+        return found.answer == "different"
+
+    def _add_pair(self, found: Compared, least: float) -> None:
+        seed, sides = self._samples.new_seed(), [found.first, found.second]
+        order = (0, 1) if len(found.values[0]) % 2 else (1, 0)
+        values = {side: self._value(sides[side], seed) for side in order}
+        for side, value in values.items():
+            found.values[side].append(value)
+        found.unit = _UNITS.get(found.second.workload.symptom, "")
+        found.change = estimate(self._differences(found), self._risk)
+        pairs = list(zip(*found.values, strict=True))
+        is_positive = min(map(min, pairs)) > 0
+        found.ratio = (
+            estimate([math.log(b / a) for a, b in pairs], self._risk) if is_positive else None
+        )
+        found.answer = self._decide(found, least, self._risk)
+        waits = self._waits[-2 * len(found.values[0]) :]
+        found.caveat = "busy" if waits and statistics.median(waits) > _BUSY else None
+
+    def _differences(self, found: Compared) -> list[float]:
+        return [b - a for a, b in zip(*self._logs(found), strict=True)]
+
+    def _decide(self, found: Compared, least: float, risk: float) -> Answer | None:
+        workload, differences = found.second.workload, self._differences(found)
         usual = workload.min_change or MIN_CHANGE
         # A metric that repeats exactly has moved well before it has moved by a tenth.
         smallest = workload.min_change or (_METRIC_MOVES if workload.metric else MIN_CHANGE)
         least, most = max(least, math.log1p(smallest)), max(2 * least, math.log1p(2 * usual))
-        found.unit, self._waits = _UNITS.get(workload.symptom, ""), []
-        while not found.answer:
-            seed, sides = self._samples.new_seed(), [found.first, found.second]
-            order = (0, 1) if len(differences) % 2 else (1, 0)
-            values = {side: self._value(sides[side], seed) for side in order}
-            for side, value in values.items():
-                found.values[side].append(value)
-            differences.append(_log(values[1], workload) - _log(values[0], workload))
-            found.change = estimate(differences, self._risk)
-            found.answer = decide(differences, least, most, self._risk)
-            if workload.metric and len(differences) >= 10 and not found.answer:
-                found.answer = (
-                    "same" if decide(differences, most / 2, most, self._risk) == "same" else None
-                )
-        if self._waits and statistics.median(self._waits) > _BUSY:
-            found.caveat = "busy"
+        answer = decide(differences, least, most, risk)
+        if workload.metric and len(differences) >= _PAIRS_FOR_A_METRIC and answer != "different":
+            return "same" if decide(differences, most / 2, most, risk) == "same" else answer
+        return answer
 
     def is_like_second(self, variant: Variant, found: Compared) -> bool:
         def draw() -> float:
@@ -94,7 +114,9 @@ class Quantities:
         assert step.change
         assert whole.change
         least = math.log1p(whole.second.workload.min_change or MIN_CHANGE)
-        return abs(whole.change.mean - step.change.mean) < least
+        sides = self._differences(step), self._differences(whole)
+        error = math.sqrt(sum(statistics.variance(each) / len(each) for each in sides))
+        return abs(whole.change.mean - step.change.mean) < least + error
 
     def failure_in(self, found: Compared, seen: Observation, seed: int) -> Failure | None:
         workload = found.second.workload

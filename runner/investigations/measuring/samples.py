@@ -53,4 +53,5 @@ class Samples:
             self.sampler.note(variant.stack, trial)
             if not trial.failure:
                 return trial
-        raise NoValue(variant, f"It fails, so it has nothing to compare: {trial.failure.line}")
+            error = trial.failure.line
+        raise NoValue(variant, f"It fails, so it has nothing to compare: {error}")

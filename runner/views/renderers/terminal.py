@@ -61,16 +61,21 @@ def _print(console: Console, block: Block, indent: int) -> None:
             _print_text(console, command, indent, "whole")
         case Listing(text):
             console.file.write(masked(console, printable_in_file(text)).removesuffix("\n") + "\n")
-        case ValuePlot():
-            _print_text(console, _rich("\n".join(plot_lines(block))), indent, "whole")
-        case Plot(axis, points):
-            rows = [
-                BoardRow(f"{axis} {p.value}", p.failures, p.trials, is_untestable=p.is_untestable)
-                for p in points
-            ]
-            console.print(row_lines(rows), soft_wrap=True)
+        case Plot() | ValuePlot():
+            _print_plot(console, block, indent)
     for inner in block.body if isinstance(block, Section | Conclusion) else ():
         _print(console, inner, indent + _INDENT)
+
+
+def _print_plot(console: Console, plot: Plot | ValuePlot, indent: int) -> None:
+    if isinstance(plot, ValuePlot):
+        _print_text(console, _rich("\n".join(plot_lines(plot))), indent, "whole")
+        return
+    rows = [
+        BoardRow(f"{plot.axis} {p.value}", p.failures, p.trials, is_untestable=p.is_untestable)
+        for p in plot.points
+    ]
+    console.print(row_lines(rows), soft_wrap=True)
 
 
 def _rich(text: Text, style: str = "") -> rich.text.Text:

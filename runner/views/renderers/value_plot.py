@@ -65,7 +65,7 @@ def _curves(plot: ValuePlot, y: Callable[[float], float]) -> Iterator[Markup]:
 
 def plot_lines(plot: ValuePlot) -> list[str]:
     """The same in words, for a terminal and for Markdown."""
-    names = [each.name for each in (*plot.spreads, *plot.curves)]
+    names = [each.name for each in plot.spreads] + [each.name for each in plot.curves]
     width = max(map(len, names), default=0)
     lines = []
     for each in plot.spreads:

@@ -45,8 +45,11 @@ _GROUNDS = {
     "refused": "The input is invalid: the operator checks its arguments, and refuses these.",
     "refused-by-cpu": "The input is invalid. On the CPU, the same call says why: {detail}",
     "undefined": "The input is invalid: in float64 on the CPU, it gives no finite result either.",
+    "overflow": "The input is out of its dtype's range: in float64 the result is finite.",
+    "disagrees": "The reference had the same inputs, so this is a bug in {library}.",
     "given-nan": "The input is invalid: it holds NaN that no operator has made, as from the data.",
     "no-reference": f"{_UNKNOWN}. Its inputs hold no NaN.",
+    "no-gradient": "It is not finite in float64 either, so most likely no gradient exists here.",
     "valid-inputs": "The inputs are valid, so this is a bug in {library}.",
     "internal-assertion": "One of its own assertions fails, so this is a bug in {library}.",
     "only-compiled": "It passes without torch.compile, so this is a compiler bug in {library}.",
@@ -125,21 +128,27 @@ def _answer(found: Json) -> Iterator[Block]:
         yield Paragraph(Code(location["source"]), "dim", "whole")
     if found["cause"] != "timeout":
         yield ErrorLine(found["error_at_location"])
-    if inside := location["inside"]:
-        yield Paragraph(["It is inside ", Code(_place(inside)), f", in {inside['function']}."])
-    if location["lacks_forward_line"]:
-        yield Paragraph("That line begins the backward pass. The forward line is not known.")
-    if found["symptom"] == "nan" and (forward := location["forward_operator"]):
-        yield Paragraph(["That is a step in the gradient of ", Code(forward), "."])
-    if location["kernel"]:
-        yield Paragraph(["The kernel is ", Code(short_name(location["kernel"])), "."])
-    if location["fused"] and not location["operator"]:
-        yield Paragraph(["It fuses ", Code(", ".join(location["fused"])), "."])
+    yield from map(Paragraph, _details(location, found["symptom"]))
     if sentence := blame_sentence(found):
         yield Paragraph(sentence, "strong")
     yield from map(Paragraph, suspicions(found))
     if found["stopped"]:
         yield Paragraph(f"{found['stopped']} This is what was known by then.", "warning")
+
+
+def _details(location: Json, symptom: str) -> Iterator[Text]:
+    if inside := location["inside"]:
+        yield ["It is inside ", Code(_place(inside)), f", in {inside['function']}."]
+    if location["lacks_forward_line"]:
+        yield "That line begins the backward pass. The forward line is not known."
+    if location["stage"]:
+        yield f"The first stage of the compiler that gets it wrong is {location['stage']}."
+    if symptom != "crash" and (forward := location["forward_operator"]):
+        yield ["That is a step in the gradient of ", Code(forward), "."]
+    if location["kernel"]:
+        yield ["The kernel is ", Code(short_name(location["kernel"])), "."]
+    if location["fused"] and not location["operator"]:
+        yield ["It fuses ", Code(", ".join(location["fused"])), "."]
 
 
 def blame_sentence(found: Json) -> Text:
@@ -228,7 +237,8 @@ def _threads(found: Json) -> Table:
 def how_found(found: Json) -> Iterator[Text]:
     location, plain, shown = found["location"], found["baseline"], found["traceback_shows"]
     runs = count(plain["trials"], "run")
-    yield f"As you wrote it, it failed in {plain['failures']} of {runs}."
+    went = "failed" if found["symptom"] == "crash" else "went wrong"
+    yield f"As you wrote it, it {went} in {plain['failures']} of {runs}."
     if shown and _place(shown) != _place(location):
         how = "where the error only surfaced" if location["line"] else "but its error can come late"
         yield ["Its traceback shows ", Code(_place(shown)), f", {how}."]

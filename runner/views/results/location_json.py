@@ -11,7 +11,7 @@ from runner.diagnosis.location import Location
 from runner.diagnosis.signature import without_origin
 from runner.diagnosis.stack_traces import Trace, name_in_trial, users_frame
 from runner.investigations.locate import LocateResult
-from runner.model.findings import Frame, Tensor
+from runner.model.findings import Frame, Tensor, TracedCall
 from runner.model.text_files import shown
 from runner.views.json_output import Json
 from runner.views.results.reproduction import reproduction_json, short_path, traceback_text
@@ -25,6 +25,8 @@ def locate_json(result: LocateResult) -> Json:
     error = result.failure and result.failure.line
     if result.failure and result.failure.cause == "python_error":  # it may have been raised anew
         error = (traced and traced.error) or (result.trace and result.trace.origin.error) or error
+    if traced and traced.is_wrong:
+        error = (traced.error or "").partition(": ")[2]
     return {
         "verdict": result.verdict,
         "location": _location_json(location or Location(""), bundle) if found.failed else None,
@@ -48,7 +50,7 @@ def locate_json(result: LocateResult) -> Json:
             | {key: getattr(each, key) for key in ("operator", "variable", "reference", "own")}
             for each in result.lines
         ],
-        "makes": traced.error if traced and bundle.workload.symptom == "nan" else None,
+        "makes": _what_it_makes(traced, bundle.workload.symptom) if traced else None,
         "methods": [
             {
                 key: getattr(attempt, key)
@@ -57,6 +59,12 @@ def locate_json(result: LocateResult) -> Json:
             for attempt in result.attempts
         ],
     }
+
+
+def _what_it_makes(traced: TracedCall, symptom: str) -> str | None:
+    if symptom == "nan":
+        return "makes NaN" if traced.is_wrong else traced.error
+    return "gives wrong numbers" if traced.is_wrong else None
 
 
 def _location_json(location: Location, bundle: WorkloadBundle) -> Json:
@@ -78,7 +86,8 @@ def _location_json(location: Location, bundle: WorkloadBundle) -> Json:
         "lacks_forward_line": location.lacks_forward_line,
         "inside": inner and _frame_json(inner, bundle),
         "fused": list(traced.fused) if traced else [],
-        "is_compiled": bool(traced and traced.kernel),
+        "is_compiled": bool(traced and (traced.kernel or traced.stage is not None)),
+        "stage": (traced and traced.stage) or None,
         "rank": traced and traced.rank,
     }
 

@@ -21,6 +21,7 @@ from runner.views.document import (
 )
 from runner.views.json_output import Json
 from runner.views.results.bisect import blame_lines
+from runner.views.results.reproduction import subject_of
 from runner.views.wording import component_name, device_heading, device_warnings, problem_sections
 
 _WHAT = {
@@ -81,12 +82,12 @@ def _evidence(found: Json) -> Iterator[Block]:
 def _change(found: Json, change: Json) -> Conclusion:
     values, symptom = change["values"], found["symptom"]
     span = f" between {_at(found, change['before']['value'])} and {change['after']['value']}"
-    what = "prints other numbers" if symptom == "numbers" else "changes its metric"
+    what = "prints other numbers" if symptom == "numbers" else f"changes in {_WHAT[symptom]}"
     if symptom in _VERBS and (ratio := values["ratio"]):
         what = _VERBS[symptom][ratio < 1].format(f"{max(ratio, 1 / ratio):.3g}")
     heading: Text = [
         f"{change['verdict'].capitalize()}: ",
-        Code(found["workload"]),
+        subject_of(found, is_first=False),
         f" {what}{span}",
     ]
     lines = [
@@ -128,7 +129,7 @@ def _between(found: Json, change: Json) -> list[Text]:
 
 
 def _no_change(found: Json) -> Conclusion:
-    name, what = Code(found["workload"]), _WHAT[found["symptom"]]
+    name, what = subject_of(found, is_first=False), _WHAT[found["symptom"]]
     if not found["comparisons"]:
         return Conclusion(
             "warning", ["Inconclusive: ", name], [Paragraph("Too few could be tested.")]
@@ -144,7 +145,7 @@ def _no_change(found: Json) -> Conclusion:
         ]
         other = caveat if ends["caveat"] != "busy" else []
         return Conclusion("neutral", ["Not reproduced: ", name], [*map(Paragraph, lines), *other])
-    body: list[Block] = caveat or [Paragraph(why_undecided(None))] * (ends["answer"] == "unknown")
+    body = caveat or [Paragraph(why_undecided(None))] * (ends["answer"] == "unknown")
     if ends["answer"] == "different":
         where = (
             "no two neighbours were shown to"

@@ -74,17 +74,14 @@ def _side(values: Sequence[float]) -> Json | None:
 
 
 def values_json(found: Compared) -> Json:
-    change = found.change
-    has_ratio = change and all(value > 0 for side in found.values for value in side)
-    is_bounded = change and has_ratio and change.radius < 100
+    ratio = found.ratio
+    ends = (ratio.mean - ratio.radius, ratio.mean + ratio.radius) if ratio else ()
     return {
         "before": _side(found.values[0]),
         "after": _side(found.values[1]),
         "unit": found.unit or None,
-        "ratio": math.exp(change.mean) if change and has_ratio else None,
-        "ratio_interval": [math.exp(change.mean + s * change.radius) for s in (-1, 1)]
-        if change and is_bounded
-        else None,
+        "ratio": math.exp(ratio.mean) if ratio else None,
+        "ratio_interval": list(map(math.exp, ends)) if ends and ends[1] < 100 else None,
         "label": found.label,
         "place": found.place,
         "curves": list(map(list, found.curves)) if found.label is not None else None,

@@ -25,7 +25,7 @@ from runner.views.wording import device_warnings
 
 _OBSTACLES = {
     "no-operator": "The failure is in none of torch's operators, so there is none to call alone.",
-    "no-crash": "A small script is written only for a crash or an error.",
+    "no-reference": "It takes a crash, or one operator whose result the CPU shows to be wrong.",
     "unknown-arguments": (
         "The call cannot be written without your own code or data, or this torch is too old to "
         "show its arguments. That takes torch 1.13."
@@ -53,7 +53,7 @@ def shrink_json(result: ShrinkResult, output: Path) -> Json:
         "is_smallest": result.is_smallest,
         "obstacle": result.obstacle,
         "traceback": traceback_text(trace or None),
-        "location": located["location"],
+        **{key: located[key] for key in ("location", "hung", "makes")},
         **reproduction_json(result.located.reproduction),
     }
 

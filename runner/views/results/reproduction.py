@@ -1,17 +1,25 @@
 """What `locate`, `shrink`, `mitigate` and `diagnose` all say of the workload as it was written."""
 
 import re
+from collections.abc import Iterator
 
 from runner.diagnosis.stack_traces import Trace, name_in_trial
 from runner.investigations.reproduction import Reproduction
-from runner.model.units import count
+from runner.model.units import abridged, count
 from runner.search import rates
 from runner.search.belief import Tally
 from runner.views.document import Code, Conclusion, Paragraph, Text
 from runner.views.json_output import Json, bound_in, bound_json, facts_in, gpu_json
 from runner.views.wording import OWN_SEED, describe, percent_above
 
-_MOST_LINES = 60
+_MOST_LINES, _MOST_NAMES = 60, 8
+_ALIKE = {
+    "numbers": "prints the same numbers",
+    "metric": "has the same metric",
+    "slow": "is at least as fast",
+    "memory": "takes as little memory",
+    "gpu-memory": "takes as little GPU memory",
+}
 _PATH = re.compile(r'(?<=File ")[^"]*')
 _LIBRARY_FOLDER = re.compile(r".*/((site|dist)-packages|lib(64)?/python[\d.]+t?)/")
 
@@ -26,6 +34,8 @@ def reproduction_json(found: Reproduction) -> Json:
         "error": failure and failure.line,
         "baseline": tally_json(found.tally),
         **bound_json(found.rate_ruled_out, found.has_own_seed),
+        "checked_operators": list(found.checks.checked) if found.checks else None,
+        "unchecked_operators": list(found.checks.unchecked) if found.checks else None,
         "engine": found.run.engine,
         "host": found.run.host,
         "device": found.run.device,
@@ -63,6 +73,13 @@ def subject_of(found: Json, is_first: bool = True) -> Text:
     return Code(found["workload"])
 
 
+def _checks(found: Json) -> Iterator[Text]:
+    if checked := found.get("checked_operators"):
+        yield f"Each of {count(len(checked), 'operator')} agreed with its reference."
+        if names := [name.removeprefix("aten::") for name in found["unchecked_operators"]]:
+            yield ["These have none, or are random: ", Code(abridged(names, _MOST_NAMES)), "."]
+
+
 def without_failure(found: Json, consequence: str) -> Conclusion:
     """For a command that never saw the workload fail."""
     (bound, has_own_seed), name = bound_in(found), subject_of(found)
@@ -73,7 +90,10 @@ def without_failure(found: Json, consequence: str) -> Conclusion:
             f" passed {runs} in {stack}, so it fails under {percent_above(bound)} of the time. "
             "To look for a rarer failure, lower --rarest."
         )
+        if found.get("symptom") in _ALIKE and found["checked_operators"] is None:
+            text = f" {_ALIKE[found['symptom']]} in {stack} as in its reference."
         body += [Paragraph([name, text]), *[Paragraph(OWN_SEED)] * has_own_seed]
+    body += map(Paragraph, _checks(found))
     if bound and found["verdict"] == "not-reproduced":
         return Conclusion("neutral", f"Not reproduced, so {consequence}", body)
     return Conclusion("warning", [name, " has not failed so far, which is inconclusive"], body)

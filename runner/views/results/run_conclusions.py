@@ -70,9 +70,10 @@ def _not_finite(run: Run) -> Iterator[Conclusion]:
         text = (
             "That is no good run. Give --symptom nan to count it as a failure, or to `locate` it."
         )
-        body = [ErrorLine(cells[0].not_finite[0]), _stacks("In ", _labels(cells)), Paragraph(text)]
+        heading: Text = [Code(name), " ends without an error, but prints NaN or infinity"]
+        where = _stacks("In ", _labels(cells))
         yield Conclusion(
-            "bad", [Code(name), " ends without an error, but prints NaN or infinity"], body
+            "bad", heading, [ErrorLine(cells[0].not_finite[0]), where, Paragraph(text)]
         )
 
 

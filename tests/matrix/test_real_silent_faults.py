@@ -1,0 +1,100 @@
+"""NaN, wrong numbers, time and memory with real releases of torch, on the CPU."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.faults import FAULTS, copy_fault, error_by_itself
+from tests.support.silent_faults import (
+    SILENT,
+    assert_nothing_is_blamed,
+    assert_silent_fault_located,
+)
+
+pytestmark = [pytest.mark.matrix, pytest.mark.timeout(3600)]
+
+NEWEST = "--torch", "2.11", "--engine", "local"
+TIES = "import torch\nvotes = torch.ones(50, 3)\nwon = votes.argmax(1).sum().item()\nprint(won)\n"
+POOLS = """import torch
+signal = torch.ones(16, 8, 6000)
+for _ in range(100):
+    peaks = torch.nn.functional.max_pool1d(signal, 7, 5)
+"""
+EXPONENT = """import torch
+power = torch.ones(1, requires_grad=True)
+curve = torch.arange(3.0) ** power
+curve.sum().backward()
+print("gradient", power.grad.item())
+"""
+OF_CUDNN = ["_cudnn_rnn", "cudnn_batch_norm", "_scaled_dot_product_cudnn_attention"]
+
+
+@pytest.mark.parametrize("name", SILENT)
+def test_line_and_operator(project, name):
+    found = assert_silent_fault_located(project, NEWEST, name)
+    assert found["location"]["stage"] == ("Inductor" if name == "wrong_compiled" else None)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_healthy_training_is_not_blamed(project, precision):
+    assert_nothing_is_blamed(project, NEWEST, precision)
+
+
+@pytest.mark.parametrize("name", [*OF_CUDNN, *(f"{each}_backward" for each in OF_CUDNN)])
+def test_cudnn_operators_have_references(project, name):
+    shutil.copy(FAULTS / "wrong_cudnn.py", project.folder)
+    found = project.json(
+        "locate", *NEWEST, "--symptom", "numbers", "--", "python", "wrong_cudnn.py", name
+    )
+    assert found["location"]["operator"] == f"aten::{name}"
+
+
+def test_diagnose_checks_a_script_that_exits_0_and_cures_it(project):
+    line = copy_fault(project, "wrong_compiled")
+    found = project.json("diagnose", *NEWEST, "--script", "wrong_compiled.py")
+    assert (found["symptom"], found["location"]["line"]) == ("numbers", line)
+    assert (found["verdict"], found["cure"]) == ("explained", "compile-off")
+
+
+@pytest.mark.parametrize(
+    ("script", "symptom", "verdict", "pair", "line", "operator"),
+    [
+        (TIES, "numbers", "changed", ("1.6.0", "1.7.0"), 3, "aten::argmax"),
+        (POOLS, "slow", "fix", ("1.6.0", "1.7.0"), 4, "aten::max_pool1d"),
+        (EXPONENT, "nan", "fix", ("1.4.0", "1.5.0"), 3, "aten::pow"),
+    ],
+    ids=["numbers", "slow", "nan"],
+)
+def test_real_change_between_releases(project, script, symptom, verdict, pair, line, operator):
+    project.write("a.py", script)
+    how = "--engine", "local", "--symptom", symptom, "--script", "a.py"
+    found = project.json("bisect", "--torch", "1.4.0", "1.7.0", *how)
+    assert (found["verdict"], found["before"]["value"], found["after"]["value"]) == (verdict, *pair)
+    against = ["--against", pair[1]] * (symptom != "nan")
+    location = project.json("locate", "--torch", pair[0], *against, *how)["location"]
+    assert (location["line"], location["operator"]) == (line, operator)
+
+
+@pytest.mark.parametrize(
+    ("name", "call"), [("wrong_gradient", "F.avg_pool2d("), ("wrong_last_rows", "x[-1:].cpu()")]
+)
+def test_wrong_operator_is_shrunk_to_a_script_that_checks_it(project, tmp_path, name, call):
+    """The faulty kernel is installed as a plug-in, so that the small script has it too."""
+    (built,) = project.json("build", *NEWEST)["stacks"]
+    venv = [built["location"], "-m", "venv", "--system-site-packages", "--without-pip"]
+    subprocess.run([*venv, tmp_path / "env"], check=True)
+    site = next(tmp_path.glob("env/lib/*/site-packages"))
+    kernel, use = re.split(r"(?<=device\.upper\(\)\)\n)", (FAULTS / f"{name}.py").read_text())
+    (site / "faulty.py").write_text(kernel)
+    (info := site / "faulty-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[torch.backends]\nfaulty = faulty:device.upper\n")
+    project.write("a.py", f"import torch\ndevice = 'cpu'\n{use}")
+    flags = "--symptom", "numbers", "--output", "small.py", "--max-time", "90s"
+    found = project.json("shrink", "--env", tmp_path / "env", *flags, "--script", "a.py")
+    assert call in found["script"]
+    assert "off by" in error_by_itself(tmp_path / "env/bin/python", project.folder / "small.py")
+    subprocess.run([built["location"], project.folder / "small.py"], check=True)
+    print(found["script"])

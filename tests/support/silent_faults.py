@@ -1,0 +1,31 @@
+"""What `locate` should say of the scripts in tests/faults that end without an error."""
+
+import shutil
+
+from tests.support.faults import FAULTS, copy_fault
+
+SILENT = {
+    "wrong_gradient": ("numbers", "aten::avg_pool2d_backward", "backward", "library"),
+    "wrong_last_rows": ("numbers", "aten::_softmax", "forward", "library"),
+    "wrong_compiled": ("numbers", "aten::atan", "forward", "library"),
+    "nan_behind_mask": ("nan", "aten::log", "forward", "input"),
+    "nan_gradient": ("nan", "aten::div", "backward", "unknown"),
+}
+
+
+def assert_silent_fault_located(project, stack, name):
+    line, (symptom, *expected) = copy_fault(project, name), SILENT[name]
+    found = project.json("locate", *stack, "--symptom", symptom, "--script", f"{name}.py")
+    location = found["location"]
+    assert (found["verdict"], location["line"]) == ("located", line)
+    assert [location["operator"], location["phase"], found["blame"]] == expected
+    return found
+
+
+def assert_nothing_is_blamed(project, stack, precision):
+    shutil.copy(FAULTS / "healthy.py", project.folder)
+    command = "python", "healthy.py", precision
+    found = project.json("locate", *stack, "--symptom", "numbers", "--", *command)
+    assert found["verdict"] == "not-reproduced"
+    assert {"aten::convolution_backward", "aten::addmm"} <= set(found["checked_operators"])
+    return found
