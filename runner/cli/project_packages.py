@@ -2,25 +2,36 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from runner.model.errors import BadInput
 from runner.model.events import Emit, Event
+from runner.model.stack import Stack
 from runner.model.text_files import shown
 from runner.model.units import abridged
 from runner.model.workload import Workload
+from runner.stacks.declared.files import files_in, read_project
 from runner.stacks.indexes.sources import Sources
 from runner.stacks.matrix.entries import Entries
 from runner.stacks.matrix.schema import StackEntry, located
 from runner.stacks.project.packages import ProjectRequirements
-from runner.stacks.project.requirement_files import discover, read_requirements
 
 
 class ProjectPackages:
-    def __init__(self, projects: Sequence[Path], sources: Sources, emit: Emit) -> None:
+    def __init__(
+        self,
+        projects: Sequence[Path],
+        notebooks: Sequence[Path],
+        cuda: str | None,
+        sources: Sources,
+        emit: Emit,
+    ) -> None:
+        """`cuda` chooses among the builds of torch that a project offers."""
         self._projects, self._sources, self._emit = projects, sources, emit
+        self._notebooks, self._cuda = notebooks, cuda
         self._read: dict[tuple[Path, ...], ProjectRequirements] = {}
 
     def given_to(self, entries: Entries) -> Entries:
@@ -39,13 +50,19 @@ class ProjectPackages:
         """A stack that names none takes those of the workloads' project."""
         if entry and entry.requirements is not None:
             return [self._find(n, folder) for n in entry.requirements if n.lower() != "none"]
-        found = [] if entry and entry.env else [f for p in self._projects for f in discover(p)]
+        if entry and entry.env:
+            return []
+        found = [files[0] for files in self._declaring if files]
         if len(found) > 1:
             raise BadInput(
                 f"The workloads' projects each list packages: {', '.join(map(shown, found))}. "
                 "Name those to install in the stack's `requirements`."
             )
-        return found
+        return [*found, *self._notebooks]
+
+    @cached_property
+    def _declaring(self) -> list[list[Path]]:
+        return list(map(files_in, self._projects))
 
     def _find(self, name: str, folder: Path) -> Path:
         places = [start / os.path.expanduser(name) for start in (folder, *self._projects)]
@@ -56,16 +73,22 @@ class ProjectPackages:
     def read(self, files: Sequence[Path]) -> ProjectRequirements:
         """Once, however many stacks have these files."""
         if (key := tuple(files)) not in self._read:
-            self._read[key] = read_requirements(files, next(iter(self._projects), None))
+            others = next((each[1:] for each in self._declaring if each[:1] == [files[0]]), [])
+            project = next(iter(self._projects), None)
+            self._read[key] = read_project(files, project, others, self._cuda)
             self._sources.include(self._read[key].sources)
         return self._read[key]
 
     def _tell(
         self, files: Sequence[Path], requirements: ProjectRequirements, entry: StackEntry
     ) -> None:
-        lines = [f"Packages: from {', '.join(map(shown, files))}."]
+        has_packages = requirements.packages or requirements.local
+        lines = [f"Packages: from {', '.join(map(shown, files))}."] if has_packages else []
         framework = "torch" if entry.torch else "mxnet" if entry.mxnet else None
-        if overridden := [f"{w.text} ({w.origin})" for w in requirements.overridden(framework)]:
+        overridden = [f"{w.text} ({w.origin})" for w in requirements.overridden(framework)]
+        if [release.partition("+")[0] for release in entry.torch] == [requirements.choice.torch]:
+            lines += requirements.choice.notes
+        elif overridden:
             own = f"{framework or 'framework'}, with the packages that match it,"
             lines.append(f"Each stack's own {own} overrides {abridged(overridden, 4)}.")
         lines += [
@@ -79,6 +102,26 @@ class ProjectPackages:
         ]
         for line in lines:
             self._emit(Event("notice", line))
+
+
+def choices_made(stack: Stack) -> Iterator[str]:
+    """Where a project's files have decided its stack, and where it could not be as they ask."""
+    request, origins = stack.request, stack.chosen_from
+    values = {"torch": f"torch {stack.version}", "cuda": f"CUDA {stack.cuda}"}
+    values["python"] = f"Python {stack.python}"
+    if "torch" in origins:
+        parts = (f"{value} ({origins.get(key, 'the default')})" for key, value in values.items())
+        yield f"Stack: {', '.join(parts)}."
+    elif origins:
+        yield f"From the project: {', '.join(f'{values[k]} ({o})' for k, o in origins.items())}."
+    asked = {"cuda": f"CUDA {request.cuda_hint}", "python": f"Python {request.python_hint}"}
+    for key in (key for key in asked if key in request.hint_origins and key not in origins):
+        if stack.build and not getattr(request, key):
+            wish = asked[key].replace("==", "").replace(".*", "")
+            yield (
+                f"{request.hint_origins[key]} asks for {wish}. "
+                f"torch {stack.version} has no wheel for that, so it has {values[key]}."
+            )
 
 
 def with_own_packages(workload: Workload, requirements: Sequence[ProjectRequirements]) -> Workload:

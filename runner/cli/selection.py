@@ -4,6 +4,7 @@ import os
 import re
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from runner.cli.active_environment import active_environment
 from runner.cli.devices import Devices
 from runner.cli.flag_entries import flag_of, from_flags
 from runner.cli.flags import STACK_FLAGS, STACK_VALUES
-from runner.cli.project_packages import ProjectPackages, with_own_packages
+from runner.cli.project_packages import ProjectPackages, choices_made, with_own_packages
 from runner.cli.workload_choice import choose_workloads, command_of
 from runner.context import Context
 from runner.diagnosis.compatibility import suits
@@ -27,15 +28,19 @@ from runner.model.workload import Workload
 from runner.recipes.recipe import RECIPES_FOLDER, read_lock
 from runner.stacks.builds import catalogue
 from runner.stacks.builds.resolve import Resolver
+from runner.stacks.environments.frameworks import cuda_tag
+from runner.stacks.matrix import values
 from runner.stacks.matrix.entries import Entries, read_matrix, resolve_stacks
 from runner.stacks.matrix.schema import GpuEntry, StackEntry, located, validate
 from runner.stacks.matrix.workloads import project_at, read_workloads
 from runner.stacks.project.packages import ProjectRequirements
+from runner.stacks.project.statements import StackChoice
 from runner.store.results import RESULTS_FOLDER
 
 DEFAULT_MATRIX = Path("matrix.yaml")
 _STACK_ID = r"[a-z0-9][a-z0-9.-]{0,200}"
 _FILE_NAME = re.compile(r"[./~].*|.*\.(txt|in|lock|json|toml|ya?ml)")
+_GIVE_TORCH = "Give one, as in --torch 2.6, or --torch auto for the newest."
 _IN_PLACE = ("run", "diagnose", "locate", "shrink", "mitigate", "snapshot")
 _KINDS = ("torch", "mxnet", "image", "env")
 
@@ -86,7 +91,20 @@ class Selection:
             projects = [project_at(self._arguments.project, Path.cwd())]
         else:
             projects = self._projects_in_file()
-        return ProjectPackages(projects, self._context.sources, self._say_once)
+        cuda = next(iter(self._arguments.cuda or ()), None)
+        with suppress(ValueError):  # the stack's own entry will say what is wrong with it
+            cuda = cuda and values.cuda(cuda)
+        sources, notebooks = self._context.sources, self._notebooks(projects)
+        return ProjectPackages(projects, notebooks, cuda, sources, self._say_once)
+
+    def _notebooks(self, projects: Sequence[Path]) -> list[Path]:
+        """Those that the workloads run, whose own cells install packages."""
+        own = [getattr(self._arguments, "script", None), *(self._arguments.rest or ())[:1]]
+        paths = [start / str(name) for name in own if name for start in (Path.cwd(), *projects)]
+        if not any(own) and self._file:
+            paths = [self._file.folder / e.script for e in self._file.content.workloads if e.script]
+        found = (path for path in paths if path.suffix == ".ipynb" and os.path.isfile(path))
+        return list(dict.fromkeys(path.resolve() for path in found))
 
     def _projects_in_file(self) -> list[Path]:
         """Whichever workloads are chosen of it, so that a stack keeps its id."""
@@ -193,7 +211,10 @@ class Selection:
         return Resolver(self._context.sources, suits_all)
 
     def _resolve(self, entries: Entries, card: Card | None = None) -> list[Stack]:
-        return resolve_stacks(entries, self.resolver(card), self._say_once)
+        stacks = resolve_stacks(entries, self.resolver(card), self._say_once)
+        for line in (line for stack in stacks for line in choices_made(stack)):
+            self._say_once(Event("notice", line))
+        return stacks
 
     def _say_once(self, event: Event) -> None:
         if event not in self._said:
@@ -223,7 +244,11 @@ class Selection:
         if self._takes_active_environment:
             return from_flags({"stacks": [{"env": self._active_environment}]})
         if self._file is None and self._arguments.project:
-            raise BadInput("The project pins no torch to start from. Give one, as in --torch 1.6.")
+            choices = [each.choice for each in self._requirements()]
+            why = [text for each in choices for text in (each.why_open, *each.notes) if text]
+            raise BadInput(
+                " ".join(["The project pins no torch to start from.", *why, _GIVE_TORCH])
+            )
         if self._file is None:
             raise BadInput(
                 "There is no matrix.yaml here. Name one with --matrix, or give --torch 1.6."
@@ -271,9 +296,15 @@ class Selection:
         return found.folder
 
     def starting_release(self) -> str | None:
-        requirements = self._requirements()
-        pin = requirements[0].pin_of("torch") if requirements else None
-        return pin or ("1.0" if getattr(self._arguments, "oldest", False) else None)
+        choice = next((each.choice for each in self._requirements()), StackChoice())
+        if getattr(self._arguments, "oldest", False):
+            return choice.oldest or "1.0"
+        if choice.is_ambiguous:
+            raise BadInput(str(choice.why_open))
+        # With its tag, a build that the catalogue lacks is looked up, and none stands in for it.
+        cuda = choice.cuda if not self._arguments.cuda else None
+        is_exact = choice.torch and cuda and cuda.kind in ("build", "index")
+        return f"{choice.torch}{cuda_tag(cuda.cuda)}" if cuda and is_exact else choice.torch
 
     def _requirements(self) -> list[ProjectRequirements]:
         """Of each set of files that a stack may have, also where the stack is named by its id."""

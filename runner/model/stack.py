@@ -30,6 +30,10 @@ class StackRequest(Record):
     """The file and line that each of those three came from."""
     python_hint: str | None = None
     """The Pythons that suit the project, as a version specifier."""
+    cuda_hint: str | None = None
+    """The CUDA that the project asks for. It yields where no such build exists."""
+    hint_origins: dict[str, str] = Field(default_factory=dict)
+    """The file and line at which the project asks for its `torch`, `cuda` and `python`."""
     system: tuple[str, ...] = ()
     nvcc: bool = False
     as_of: date | None = None
@@ -92,6 +96,8 @@ class Stack(StackFacts):
     """None for an `image` or `env` stack, and for one with a `problem`."""
     problem: str | None = None
     """Why the build could not be looked up just now."""
+    chosen_from: dict[str, str] = Field(default_factory=dict)
+    """What decided its `torch`, `cuda` and `python`, where a project's files did."""
 
     @property
     def facts(self) -> StackFacts:

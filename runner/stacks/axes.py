@@ -22,7 +22,7 @@ from runner.stacks.builds.resolve import (
     NeverBuilt,
     Resolver,
     can_compile,
-    suitable_pythons,
+    fit_to_hint,
 )
 from runner.stacks.indexes.published import published
 from runner.stacks.indexes.sources import Sources
@@ -120,11 +120,16 @@ class AxisMaker:
         return stack
 
     def build_of(self, base: StackRequest, release: str | None) -> Build | None:
-        """The one that pip gives, since that is what people run, unless it cannot start here."""
+        """The project's, or the one that pip gives, unless it cannot start here."""
         builds = (b for b in catalogue.family_of(base) if b.version == release)
         return max(
             (b for b in builds if not base.cuda or is_within(b.cuda or "", base.cuda)),
-            key=lambda b: (self.can_start(b), b.source == "pypi", numbers(b.cuda or "")),
+            key=lambda b: (
+                self.can_start(b),
+                fit_to_hint(b, base),
+                b.source == "pypi",
+                numbers(b.cuda or ""),
+            ),
             default=None,
         )
 
@@ -151,7 +156,7 @@ def _releases(maker: AxisMaker, base: StackRequest, span: VersionRange) -> Reque
             known |= {v for v in offered if numbers(v) > newest and "+" not in v}
     releases = _without_posts(span, known)
     builds = {release: maker.build_of(base, release) for release in releases}
-    python = _common_python([build for build in builds.values() if build], base)
+    python = _common_python(maker, [build for build in builds.values() if build], base)
     as_of = base.as_of or pip_rules.usual_as_of(builds[releases[-1]] if releases else None)
     return {
         release: base.model_copy(
@@ -185,7 +190,7 @@ def _cudas(maker: AxisMaker, base: StackRequest, span: VersionRange) -> Requests
         maker.emit(Event("notice", notice))
         base = on_conda
     builds = sorted(in_span(base), key=lambda build: numbers(build.cuda or ""))
-    python = _common_python(builds, base)
+    python = _common_python(maker, builds, base)
     return {
         build.cuda or "": base.model_copy(
             update={
@@ -252,10 +257,12 @@ def _suits(python: str | None, build: Build) -> bool:
     return python in build.pythons and can_compile(build, python)
 
 
-def _common_python(builds: Sequence[Build], base: StackRequest) -> str | None:
+def _common_python(maker: AxisMaker, builds: Sequence[Build], base: StackRequest) -> str | None:
     """The one that most of them have."""
     if base.python or not builds:
         return base.python
-    counts = Counter(python for build in builds for python in suitable_pythons(build, base))
+    counts = Counter(
+        python for build in builds for python in maker.resolver.pythons_for(build, base)
+    )
     preferred = PREFERRED_PYTHONS[builds[0].framework]
     return max(counts, key=lambda python: (counts[python], python in preferred, numbers(python)))

@@ -37,6 +37,7 @@ def stack_json(stack: Stack) -> Json:
         "system": list(request.system),
         "nvcc": request.nvcc,
         "note": request.note,
+        "chosen_from": stack.chosen_from,
     }
 
 

@@ -97,4 +97,3 @@ def test_wrong_operator_is_shrunk_to_a_script_that_checks_it(project, tmp_path, 
     assert call in found["script"]
     assert "off by" in error_by_itself(tmp_path / "env/bin/python", project.folder / "small.py")
     subprocess.run([built["location"], project.folder / "small.py"], check=True)
-    print(found["script"])

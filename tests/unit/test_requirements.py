@@ -10,10 +10,11 @@ from packaging.requirements import Requirement
 from runner.model.errors import BadInput
 from runner.model.stack import StackRequest
 from runner.stacks.builds.resolve import Resolver
+from runner.stacks.declared.files import files_in, read_project
 from runner.stacks.indexes.sources import Sources
 from runner.stacks.project.packages import ProjectRequirements
 from runner.stacks.project.pip_format import PipReader
-from runner.stacks.project.requirement_files import discover, read_requirements
+from runner.stacks.project.requirement_files import read_requirements
 
 TORCH = StackRequest(framework="torch", version="1.6")
 
@@ -26,7 +27,8 @@ def read(tmp_path, monkeypatch):
         for each, content in {name: text, **others}.items():
             (tmp_path / each).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / each).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_requirements(discover(tmp_path), tmp_path)
+        first, *others = files_in(tmp_path)
+        return read_project([first], tmp_path, others)
 
     return read
 
@@ -103,7 +105,7 @@ def test_index_lines_are_kept_but_for_pytorchs_own(read, monkeypatch):
     [
         ("torch==1.1.0", "1.1.0"),
         ("Torch >= 1.10", "1.10"),
-        ("torch==1.7.1+cu110", "1.7.1+cu110"),
+        ("torch==1.7.1+cu110", "1.7.1"),
         ("torch==1.0.1.post2", "1.0.1"),
         ("pytorch=1.2.0=py3.7_cuda10.0.130_cudnn7.6.2_0", "1.2.0"),
         ("https://a.example/cu100/torch-1.1.0-cp37-cp37m-linux_x86_64.whl", "1.1.0"),
@@ -112,10 +114,8 @@ def test_index_lines_are_kept_but_for_pytorchs_own(read, monkeypatch):
     ],
 )
 def test_stacks_torch_and_its_domain_libraries_override_the_files(read, line, pin):
-    requirements = read(
-        f"{line}\ntorchvision==0.3.0\nnvidia-cudnn-cu12==9.1\npkg-resources==0.0.0\nsix"
-    )
-    assert requirements.pin_of("torch") == pin
+    requirements = read(f"{line}\ntorchvision\nnvidia-cudnn-cu12==9.1\npkg-resources==0.0.0\nsix")
+    assert requirements.choice.oldest == pin
     assert requirements.added_to(TORCH).pip == ("six", "torchvision")
     assert not requirements.added_to(TORCH).links
 
@@ -165,7 +165,7 @@ def test_conda_environment(read):
         "tensorflow==1.14.0.*",
         "tqdm==4.32",
     )
-    assert (requirements.pin_of("torch"), request.python_hint) == ("1.1.0", "==3.6.*")
+    assert (requirements.choice.oldest, request.python_hint) == ("1.1.0", "==3.6.*")
     assert request.origins["tqdm==4.32"] == "environment.yml:19"
 
 
@@ -200,7 +200,7 @@ docs = {version = "1", optional = true}
 )
 def test_python_project(read, name, text, expected):
     requirements = read(text, name)
-    assert (list(requirements.added_to(TORCH).pip), requirements.pin_of("torch")) == (
+    assert (list(requirements.added_to(TORCH).pip), requirements.choice.oldest) == (
         expected,
         "1.7.1",
     )

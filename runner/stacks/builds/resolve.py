@@ -52,7 +52,7 @@ class Resolver:
                 problem=f"It is not in the catalogue, and could not be looked up. {error}",
             )
         request = request.model_copy(update={"pip": _other_packages(request.pip, build)})
-        cudnn, python = _choose_cudnn(build, request.cudnn), _choose_python(build, request)
+        cudnn, python = _choose_cudnn(build, request.cudnn), self._choose_python(build, request)
         name = build.framework + build.version + _part("cuda", build.cuda) + _part("cudnn", cudnn)
         name += f"-py{python}" + ("-conda" if build.source == "conda-forge" else "")
         return Stack(
@@ -64,7 +64,26 @@ class Resolver:
             python=python,
             request=request,
             build=build,
+            chosen_from=_chosen_from(request, build, python),
         )
+
+    def _choose_python(self, build: Build, request: StackRequest) -> str:
+        if request.python:
+            return request.python
+        if not build.pythons:
+            raise NeverBuilt(f"{build} has no wheel for a Python that cudamatrix knows.")
+        return _preferred_python(build, self.pythons_for(build, request))
+
+    def pythons_for(self, build: Build, request: StackRequest) -> Sequence[str]:
+        """Those that suit the project, and for which the most of its pins have a wheel."""
+        suitable = suitable_pythons(build, request)
+        if not (suitable and request.origins):
+            return suitable
+        from runner.stacks.builds.wheels import pythons_with_wheels  # late: it loads uv
+
+        others = suitable if "python" in request.hint_origins else build.pythons
+        usual = _preferred_python(build, suitable)
+        return pythons_with_wheels(self._sources, request, usual, others) or suitable
 
     def _choose_build(self, request: StackRequest) -> Build:
         on_conda = request.source == "conda-forge"
@@ -151,8 +170,21 @@ def _can_have_cudnn(build: Build, cudnn: str) -> bool:
     return agree(truncate(build.cudnn, 1) if build.cudnn_package else build.cudnn, cudnn)
 
 
+def fit_to_hint(build: Build, request: StackRequest) -> tuple[bool, bool, int]:
+    """The project's CUDA, or else the nearest of its major, or else at least no older major."""
+    if request.cuda or not request.cuda_hint:
+        return False, False, 0
+    (major, minor), (own_major, own_minor) = (
+        (*numbers(each), 0, 0)[:2] for each in (request.cuda_hint, build.cuda or "0")
+    )
+    distance = abs(2 * (own_minor - minor) - 1) if "." in request.cuda_hint else 0
+    is_same = own_major == major
+    return is_same, own_major >= major, -(0 if own_minor == minor else distance) * is_same
+
+
 def _preference(build: Build, request: StackRequest) -> tuple[object, ...]:
     return (
+        fit_to_hint(build, request),
         build.source == "pypi" and not request.cuda,
         build.version == request.version,  # 1.4.0 itself before 1.4.0.post0
         Version(build.version),
@@ -211,12 +243,20 @@ def _nearest(versions: Iterable[str], wanted: str) -> list[str]:
     return [ordered[index] for index in closest[:_NEAREST_SHOWN]]
 
 
-def _choose_python(build: Build, request: StackRequest) -> str:
-    if request.python:
-        return request.python
-    if not build.pythons:
-        raise NeverBuilt(f"{build} has no wheel for a Python that cudamatrix knows.")
-    pythons = suitable_pythons(build, request)
+def _chosen_from(request: StackRequest, build: Build, python: str) -> dict[str, str]:
+    allowed = SpecifierSet(request.python_hint or "")
+    holds = {
+        "torch": True,
+        "cuda": request.cuda_hint and is_within(build.cuda or "", request.cuda_hint),
+        "python": f"{python}.0" in allowed or f"{python}.99" in allowed,
+    }
+    found = {key: origin for key, origin in request.hint_origins.items() if holds[key]}
+    if not request.python and python != _preferred_python(build, suitable_pythons(build, request)):
+        found["python"] = "the wheels of its pins"
+    return found
+
+
+def _preferred_python(build: Build, pythons: Sequence[str]) -> str:
     preferred = PREFERRED_PYTHONS[build.framework]
     otherwise = pythons[0] if can_compile(build, preferred[-1]) else pythons[-1]
     return next((python for python in preferred if python in pythons), otherwise)

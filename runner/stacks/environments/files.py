@@ -18,13 +18,13 @@ from runner.stacks.project.packages import ProjectRequirements
 from runner.stacks.project.requirement_files import read_conda_environment, read_requirements
 from runner.stacks.yaml_files.document import read_document
 
-_MOST_MEGABYTES = 20  # a lock lists every wheel of every platform
+MOST_MEGABYTES = 20  # a lock lists every wheel of every platform
 _TOML_LOCK = re.compile(r"(?m)^\[\[packages?\]\]")
 _JSON = re.compile(r"\s*(\{|\[\s*[{\]])")
 
 
 def read_listing(path: Path) -> Listing:
-    text, listing = read_text(path, _MOST_MEGABYTES), Listing(shown(path))
+    text, listing = read_text(path, MOST_MEGABYTES), Listing(shown(path))
     try:
         if _JSON.match(text):
             _read_json(json.loads(text), listing)

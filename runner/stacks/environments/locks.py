@@ -8,8 +8,10 @@ from runner.guest.install import without_login
 from runner.model.environment import Package
 from runner.model.errors import BadInput
 from runner.model.requirement import is_plain_address
+from runner.stacks.environments.frameworks import cuda_tag
 from runner.stacks.environments.installed import EDITABLE, FROM_A_FOLDER
 from runner.stacks.environments.listing import Listing
+from runner.stacks.project.statements import NO_CUDA, cuda_in
 
 Json = dict[str, Any]
 _MOST_RELEASES = 20  # of one package
@@ -75,6 +77,9 @@ def _package(package: Json, listing: Listing) -> Package:
         return Package(version=version, fixed=EDITABLE)
     if {"directory", "path"} & {*source, *package, source.get("type")} or "file" in source.values():
         return Package(version=version, fixed=FROM_A_FOLDER)
+    index = source.get("registry") or package.get("index") or source.get("url") or ""
+    if package["name"] == "torch" and "+" not in version and (cuda := cuda_in(str(index))):
+        version += f"+{cuda}" if cuda == NO_CUDA else cuda_tag(cuda)
     link = _link(package, source)
     if link and not is_plain_address(link := without_login(listing.sources.keep_login(link))):
         raise BadInput(f"{listing.label}: the address of {package['name']} cannot be fetched.")

@@ -15,6 +15,8 @@ def look_up(
     python: str,
     day: date | None = None,
     most_missing: float = float("inf"),
+    *,
+    only_wheels: bool = False,
 ) -> dict[str, uv.Pin]:
     """For each name, the newest release on that day that fits its specifier and that Python.
 
@@ -22,6 +24,7 @@ def look_up(
     """
     left, python = dict(wanted), with_last_patch(python)
     options = [uv.LINUX, "--no-deps", *([uv.not_after(day)] if day else [])]
+    options += ["--only-binary=:all:"] * only_wheels
     while left and len(wanted) - len(left) <= most_missing:
         try:
             lines = [name + specifier for name, specifier in left.items()]

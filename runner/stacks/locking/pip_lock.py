@@ -115,7 +115,7 @@ def _first_that_fits(
 def _pinned(problem: PipProblem) -> set[str]:
     return {
         canonicalize_name(requirement.name)
-        for requirement in map(Requirement, problem.requirements)
+        for requirement in map(Requirement, [*problem.requirements, *problem.constraints])
         if any(s.operator.startswith("==") and "*" not in s.version for s in requirement.specifier)
     }
 

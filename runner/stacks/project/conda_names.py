@@ -1,9 +1,11 @@
 """From a conda package to the one on a pip index that stands for it."""
 
 import re
+from typing import Final
 
 from runner.model.errors import BadInput
 from runner.stacks.project.packages import ProjectRequirements
+from runner.stacks.project.statements import NO_CUDA, CudaStatement
 
 _LIMIT = r"[<>=!~]{0,2}[\d*][\w.*+]*"
 _SPEC = re.compile(rf"(?:\S+::)?([\w.-]+) ?({_LIMIT}(?:[,|]{_LIMIT})*)?(?:[= ]([\w*.+]+))?")
@@ -12,6 +14,7 @@ _LONGEST_SPEC = 500  # _SPEC takes quadratic time
 _METAPACKAGE = re.compile(r"(tensorflow|keras|mxnet|faiss|xgboost|caffe|cupy).*")
 # conda numbers these by the library inside, and pip's index lacks many of those releases.
 _BY_SERIES = ("opencv", "py-opencv", "pyqt")
+_TOOLKIT = re.compile(r"cuda(-?toolkit(-dev)?|-version|-runtime|-cudart)?")
 _RENAMED = {
     "pytorch": "torch",
     "pytorch-gpu": "torch",
@@ -60,10 +63,25 @@ def add(requirements: ProjectRequirements, spec: str, origin: str) -> None:
             f"{origin}: {spec[:200]!r} is not a conda package. Write it like numpy=1.16."
         )
     name, version, build = found[1].lower(), (found[2] or "").replace(" ", ""), found[3]
+    if cuda := _cuda_of(name, version, build or ""):
+        kind: Final = "toolkit" if _TOOLKIT.fullmatch(name) else "library"
+        requirements.cudas.append(CudaStatement(cuda, origin, kind))
+    requirements.has_condas_torch |= _RENAMED.get(name) == "torch"
     if pip_name := name if name == "python" else on_pip(name, build):
         requirements.add(pip_name + _specifier(version, name in ("python", *_BY_SERIES)), origin)
-    else:
+    elif not cuda:
         requirements.leave_out(name, "no Python package; `system` adds Debian's")
+
+
+def _cuda_of(name: str, version: str, build: str) -> str | None:
+    """The CUDA that this package has conda choose torch's build by."""
+    is_torch = _RENAMED.get(name) == "torch"
+    if name in ("cpuonly", "pytorch-cpu") or (is_torch and "cpu" in build):
+        return NO_CUDA
+    if found := re.search(r"cuda(?:(\d+)\.(\d)|(\d+)(\d))", build if is_torch else name):
+        return ".".join(filter(None, found.groups()))
+    found = re.match(r"[=>~]*(\d+(?:\.\d)?)", version)
+    return found[1] if found and (name == "pytorch-cuda" or _TOOLKIT.fullmatch(name)) else None
 
 
 def on_pip(name: str, build: str | None) -> str | None:

@@ -1,13 +1,14 @@
 """What a project's files ask for, and what of that goes into a stack."""
 
 import re
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from runner.guest.install import without_login
@@ -19,6 +20,7 @@ from runner.model.versions import numbers
 from runner.stacks.builds.catalogue import framework_of
 from runner.stacks.indexes.sources import ProjectSources
 from runner.stacks.locking.pip_rules import DOMAIN_LIBRARIES, by_name
+from runner.stacks.project.statements import CudaStatement, StackChoice, TorchStatement, cuda_in
 
 # What `pip freeze` picks up on Ubuntu, Windows and Anaconda, and no index has for Linux.
 _NOT_INSTALLABLE = re.compile(
@@ -26,12 +28,15 @@ _NOT_INSTALLABLE = re.compile(
     r"|mkl-(fft|random|service)|conda(-.*)?|anaconda-.*|python-apt|distro-info"
 )
 _COMES_WITH_TORCH = re.compile(
-    r"torchvision|torchaudio|triton|nvidia-(?!dali).*-cu1\d|cuda-toolkit"
+    r"torchvision|torchaudio|triton|nvidia-(?!dali).*-cu1\d|cuda-(toolkit|bindings)"
+    r"|nvidia-(cublas|cuda-(cupti|nvrtc|runtime)|cuf(ft|ile)|curand|cusolver|cusparse|nvjitlink|nvtx)"
 )
 _TIED_TEXT = re.compile(r"(?i)torchtext==0\.([89]|1\d)")  # each of these takes one torch only
+_FOLLOWS_TORCH = ("sympy", "mpmath", "typing-extensions")
 _UNPINNED = {*DOMAIN_LIBRARIES, "torchtext"}
 MOST_PACKAGES = 2000
 _TORCHS_INDEX = "download.pytorch.org"
+_TORCHS_MIRROR = re.compile(r"(?i)pytorch[\w/.-]*/(cu\d+|cpu)/?(torch_stable\.html)?$")
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,13 @@ class ProjectRequirements:
     """Packages among the project's own files, and where each is asked for."""
     python: str | None = None
     """A version specifier."""
+    python_origin: str = ""
+    cudas: list[CudaStatement] = field(default_factory=list)
+    torches: list[TorchStatement] = field(default_factory=list)
+    """Where the lines for torch among `packages` do not say it all."""
+    locked_torches: list[TorchStatement] = field(default_factory=list)
+    has_condas_torch: bool = False
+    choice: StackChoice = field(default_factory=StackChoice)
     sources: ProjectSources = field(default_factory=ProjectSources)
     left_out: dict[str, list[str]] = field(default_factory=dict)
     """By reason."""
@@ -71,7 +83,8 @@ class ProjectRequirements:
         if name == "sklearn":  # an empty package for that one, whose later releases refuse to build
             self.add("scikit-learn", origin, is_constraint=is_constraint)
         elif name == "python":
-            self.python = str(requirement.specifier) or self.python
+            if requirement.specifier:
+                self.python, self.python_origin = str(requirement.specifier), origin
         elif not is_installable(name):
             self.leave_out(name, "part of another system")
         elif requirement.url:
@@ -107,22 +120,27 @@ class ProjectRequirements:
         name = canonicalize_name(named.name) if named else None
         _append(self.packages, ProjectRequirement(str(named or url), origin, name, is_link=True))
 
-    def add_index(self, kind: str, url: str) -> None:
-        # Each stack's torch is chosen by its own file, so PyTorch's index has nothing to add.
-        if urlsplit(url).hostname != _TORCHS_INDEX:
+    def add_index(self, kind: str, url: str, origin: str, *, is_first: bool = False) -> None:
+        """`is_first` says that an extra index is preferred to the usual one."""
+        is_torchs = urlsplit(url).hostname == _TORCHS_INDEX or _TORCHS_MIRROR.search(url)
+        if not is_torchs:  # each stack's torch is chosen by its own file
             self.sources.add(kind, url)
+        elif cuda := cuda_in(urlsplit(url).path):
+            is_only = is_first or kind == "index_url"
+            self.cudas.append(CudaStatement(cuda, origin, "index" if is_only else "extra index"))
 
-    def pin_of(self, framework: str) -> str | None:
-        """The oldest release that the files allow, as in 1.1.0 or 1.7.1+cu110."""
-        requirements = (r for r in self.packages + self.constraints if r.framework == framework)
-        for line in sorted(requirements, key=lambda line: not _is_for_linux(line)):
-            found = re.search(
-                r"(?:[=~>]=|torch-)(\d+(?:\.\d+){0,2})(?:\.post\d+)?(?:(?:\+|%2B)(cu\d+))?",
-                line.text.partition(";")[0],
-            )
-            if found:
-                return "+".join(filter(None, found.groups()))
-        return None
+    def hold(self, locked: Iterable[ProjectRequirement]) -> None:
+        """Keeps packages at a lock's versions, but for those that the project has moved on from."""
+        asked = {each.name: Requirement(each.text) for each in self.packages if not each.is_link}
+        linked = {each.name for each in self.packages if each.is_link}
+        for line in locked:
+            if line.is_link:
+                self.packages = [*(e for e in self.packages if e.name != line.name), line]
+                continue
+            pins = [each.version.removesuffix(".*") for each in Requirement(line.text).specifier]
+            allowed = asked[line.name].specifier if line.name in asked else SpecifierSet()
+            if line.name not in linked and all(allowed.contains(pin, True) for pin in pins):
+                _append(self.constraints, line)
 
     def overridden(self, framework: str | None) -> list[ProjectRequirement]:
         """The lines that the stack's own build takes the place of. An image's may be either."""
@@ -141,7 +159,12 @@ class ProjectRequirements:
         kept = [r for r in self.packages if r not in overridden and r.name not in own]
         limits = [r for r in self.constraints if r not in overridden and r.name not in own]
         unpinned = {str(r.name) for r in self.packages if r in overridden} & _UNPINNED - own
-        pin = numbers(self.pin_of("torch") or "2")
+        choice, pin = self.choice, numbers(self.choice.torch or "2")
+        origins = dict(choice.origins)
+        if choice.torch and request.version != choice.torch:
+            kept, limits = (list(map(_loosened, lines)) for lines in (kept, limits))
+            del origins["torch"]
+        cuda = choice.cuda if request.version != "auto" else None
         return request.model_copy(
             update={
                 "pip": (
@@ -152,9 +175,20 @@ class ProjectRequirements:
                 "constraints": tuple(sorted({line.text for line in limits})),
                 "origins": {line.text: line.origin for line in kept + limits},
                 # Pins of that age have no wheels for a much later Python.
-                "python_hint": self.python or ("<3.8" if pin < (1, 8) else "<3.10" * (pin < (2,))),
+                "python_hint": choice.python
+                or ("<3.8" if pin < (1, 8) else "<3.10" * (pin < (2,))),
+                "cuda_hint": cuda and cuda.cuda,
+                "hint_origins": origins | ({"cuda": cuda.origin} if cuda else {}),
             }
         )
+
+
+def _loosened(line: ProjectRequirement) -> ProjectRequirement:
+    """Another torch than the project's needs other releases of these."""
+    if line.is_link or line.name not in _FOLLOWS_TORCH:
+        return line
+    at_least = re.sub(r"(?<=\w)==([\w.]*\w)(\.\*)?", r">=\1", line.text, count=1)
+    return replace(line, text=at_least if line.name == "typing-extensions" else str(line.name))
 
 
 def is_installable(name: str) -> bool:
@@ -171,14 +205,6 @@ def _holds_secret(url: str) -> bool:
     plain = re.sub(r"(?<=ssh://)[\w.${}-]+(:\$\{\w+\})?@", "", url)  # ssh's user is none
     plain = "https://" * plain.startswith(("${", "git+${")) + plain
     return without_secrets(plain) != plain
-
-
-def _is_for_linux(line: ProjectRequirement) -> bool:
-    marker = Requirement(line.text).marker
-    linux = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
-    with suppress(ValueError):
-        return marker is None or marker.evaluate(linux)
-    return False
 
 
 def parse(text: str, origin: str) -> Requirement:

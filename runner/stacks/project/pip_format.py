@@ -92,7 +92,8 @@ class PipReader:
         elif flag in _INDEXES and rest:
             value, *more = _words(rest, origin)
             is_path = flag != "--trusted-host" and "://" not in value
-            self._requirements.add_index(_INDEXES[flag], str(folder / value) if is_path else value)
+            place = str(folder / value) if is_path else value
+            self._requirements.add_index(_INDEXES[flag], place, origin)
             if more:
                 self.read_line(shlex.join(more), origin, folder, is_constraint)
         elif flag not in _HARMLESS:

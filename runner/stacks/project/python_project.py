@@ -1,9 +1,12 @@
-"""The dependencies in pyproject.toml, in Poetry's part of it, or in setup.py. Nothing is run."""
+"""The dependencies in pyproject.toml, setup.py or setup.cfg. Nothing is run."""
 
 import ast
+import configparser
+import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,65 +15,154 @@ import tomli
 from runner.model.errors import BadInput
 from runner.model.text_files import read_text, shown
 from runner.model.versions import numbers
-from runner.stacks.project.packages import ProjectRequirements
+from runner.stacks.project.packages import ProjectRequirements, parse
+from runner.stacks.project.pyproject_sources import PackageSources, address_of
+
+Table = dict[str, Any]
+_NAME = re.compile(r"[\w.-]*")
 
 
 def find(folder: Path) -> Path | None:
     """The file that lists the dependencies of the package in `folder`."""
-    for path in (folder / "pyproject.toml", folder / "setup.py"):
-        if path.is_file() and any(_requirements(path, ())):
-            return path
+    for path in (folder / "pyproject.toml", folder / "setup.py", folder / "setup.cfg"):
+        with _as_bad_input(path):
+            lines = _lines(path) if path.is_file() else ()
+            names = [(_name_in(text), extra) for text, extra in lines]
+            if any(name == "torch" if extra else name != "python" for name, extra in names):
+                return path
     return None
 
 
-def read(path: Path, requirements: ProjectRequirements, extras: Sequence[str] = ()) -> None:
-    lines = read_text(path).splitlines()
-    for text in _requirements(path, extras):
-        name = text.translate(dict.fromkeys(map(ord, "<>=!~;[@"), " ")).partition(" ")[0]
-        starts = (f'"{name}', f"'{name}", f"\n{name} ")
-        found = (n for n, line in enumerate(lines, 1) if any(s in f"\n{line}" for s in starts))
-        requirements.add(text, f"{shown(path)}:{next(found, 1)}")
+def read_toml(path: Path) -> Table:
+    with _as_bad_input(path):
+        return tomli.loads(read_text(path))
 
 
-def _requirements(path: Path, extras: Sequence[str]) -> list[str]:
+def read(
+    path: Path,
+    requirements: ProjectRequirements,
+    extras: Sequence[str] = (),
+    *,
+    with_dev: bool = False,
+) -> None:
+    """Of the extras that are not asked for, only what they say of torch is read."""
+    with _as_bad_input(path):
+        document = read_toml(path) if path.suffix == ".toml" else {}
+        sources, places = PackageSources(document, path.parent, shown(path)), _places(path)
+        sources.add_indexes(requirements)
+        wanted, torches = {None, *extras, *["dev group"] * with_dev}, []
+        for text, extra in _lines(path):
+            if extra not in wanted and _name_in(text) != "torch":
+                continue
+            origin = f"{shown(path)}:{places.get(_name_in(text), 1)}"
+            requirement = parse(text, origin)
+            if _name_in(text) == "torch":
+                own = None if extra in wanted else (extra or "").removesuffix(" group")
+                torches += sources.torches(requirement, own, origin)
+            if extra in wanted:
+                _add(text, origin, sources, requirements)
+    # Plain lines are taken together with those of other files, and with torchvision's.
+    if not all(each.is_fallback and not each.extra for each in torches):
+        requirements.torches += torches
+
+
+def _add(
+    text: str, origin: str, sources: PackageSources, requirements: ProjectRequirements
+) -> None:
+    requirement = parse(text, origin)
+    folder = sources.folder_of(requirement.name) if _name_in(text) != "torch" else None
+    if folder is None:
+        requirements.add(sources.with_address(text, requirement), origin)
+    elif (folder := Path(os.path.abspath(folder))) not in requirements.local:
+        requirements.local[folder] = origin
+        if found := find(folder):
+            read(found, requirements, sorted(requirement.extras))
+
+
+@contextmanager
+def _as_bad_input(path: Path) -> Iterator[None]:
     try:
-        found = _in_setup_py(path) if path.suffix == ".py" else _in_pyproject(path, extras)
-        return [text.strip() for text in found if text.strip()]
+        yield
     except tomli.TOMLDecodeError as error:
         raise BadInput(f"{shown(path)} is not TOML: {error}. Correct it.") from error
-    except (AttributeError, TypeError, ValueError, RecursionError):
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError, configparser.Error):
         raise BadInput(
             f'{shown(path)}: write its dependencies as a list of texts, like ["numpy<1.20"].'
         ) from None
 
 
-def _in_pyproject(path: Path, extras: Sequence[str]) -> Iterator[str]:
-    document = tomli.loads(read_text(path))
-    project, poetry = document.get("project", {}), document.get("tool", {}).get("poetry", {})
+def _name_in(text: str) -> str:
+    found = _NAME.match(text)
+    assert found
+    return found[0].lower()
+
+
+def _places(path: Path) -> dict[str, int]:
+    """The first line on which each name begins a text, or has a value."""
+    found: dict[str, int] = {}
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        is_a_label = re.match(r"\s*(#|(name|description|keywords)\b)", line)
+        for name in (
+            ()
+            if is_a_label
+            else re.findall(r"""(?:^\s*(?:requires-)?(?=\w)|["'])([\w.-]*)""", line)
+        ):
+            found.setdefault(name.lower(), number)
+    return found
+
+
+def _lines(path: Path) -> list[tuple[str, str | None]]:
+    """Each with the extra or the group that it belongs to."""
+    if path.suffix == ".toml":
+        found = list(_in_pyproject(read_toml(path)))
+    else:
+        found = [(text, None) for text in (_in_setup_py if path.suffix == ".py" else _in_cfg)(path)]
+    return [(text.strip(), extra) for text, extra in found if text.strip()[:1] not in ("", "#")]
+
+
+def _in_pyproject(document: Table) -> Iterator[tuple[str, str | None]]:
+    project, tools = document.get("project", {}), document.get("tool", {})
     listed = [] + project.get("dependencies", [])  # noqa: RUF005  (a text is refused)
-    listed += [text for e in extras for text in project.get("optional-dependencies", {}).get(e, [])]
-    if listed and "requires-python" in project:
-        yield "python" + project["requires-python"]
-    yield from listed
-    for name, value in () if listed else poetry.get("dependencies", {}).items():
+    if "requires-python" in project:
+        yield "python" + project["requires-python"], None
+    yield from ((text, None) for text in listed)
+    for extra, texts in project.get("optional-dependencies", {}).items():
+        yield from ((text, extra) for text in texts)
+    groups = {"dev": tools.get("uv", {}).get("dev-dependencies", [])}
+    for group, texts in (*groups.items(), *document.get("dependency-groups", {}).items()):
+        yield from ((text, f"{group} group") for text in texts if isinstance(text, str))
+    poetry = tools.get("poetry", {})
+    yield from _in_poetry({} if listed else poetry.get("dependencies", {}), None)
+    for group, table in poetry.get("group", {}).items():
+        yield from _in_poetry(table.get("dependencies", {}), f"{group} group")
+
+
+def _in_poetry(dependencies: Table, group: str | None) -> Iterator[tuple[str, str | None]]:
+    for name, value in dependencies.items():
         for choice in value if isinstance(value, list) else [value]:
             table = {"version": choice} if isinstance(choice, str) else choice
-            if not (table.get("optional") or "path" in table):
-                yield _from_poetry(name, table)
+            yield from_table(name, table), "an extra" if table.get("optional") else group
 
 
-def _from_poetry(name: str, table: dict[str, Any]) -> str:
+def from_table(name: str, table: Table) -> str:
+    """A requirement, from Poetry's or pixi's form of one."""
     name += f"[{','.join(table['extras'])}]" if table.get("extras") else ""
-    if "git" in table:
-        ref = next((f"@{table[key]}" for key in ("rev", "tag", "branch") if key in table), "")
-        name += f" @ git+{table['git']}{ref}"
+    if "git" in table or "url" in table:
+        name += f" @ {address_of(table)}"
     else:
-        name += f" @ {table['url']}" if "url" in table else ",".join(_limits(table.get("version")))
+        name += ",".join(_limits(table.get("version")))
     markers = [f"({table['markers']})"] if "markers" in table else []
+    markers += [f"sys_platform == '{table['platform'].lower()}'"] if "platform" in table else []
     for limit in _limits(table.get("python")):
         version = limit.lstrip("<>=!~")
         markers.append(f"python_full_version {limit.removesuffix(version)} '{version}'")
     return f"{name} ; {' and '.join(markers)}" if markers else name
+
+
+def _in_cfg(path: Path) -> list[str]:
+    settings = configparser.ConfigParser(interpolation=None, strict=False)
+    settings.read_string(read_text(path))
+    return settings.get("options", "install_requires", fallback="").splitlines()
 
 
 def _limits(constraint: str | None) -> Iterator[str]:

@@ -10,30 +10,36 @@ from runner.stacks.project.packages import ProjectRequirements
 from runner.stacks.project.pip_format import PipReader
 from runner.stacks.yaml_files.document import read_document
 
-_CONDA_FILES = ("environment.yml", "environment.yaml", "env.yml", "env.yaml")
+CONDA_FILES = ("environment.yml", "environment.yaml", "env.yml", "env.yaml", "conda.yaml")
 
 
 def discover(project: Path) -> list[Path]:
     """The one file that its README would most likely say to install from."""
     if (project / "requirements.txt").is_file():
         return [project / "requirements.txt"]
-    found = next((project / name for name in _CONDA_FILES if (project / name).is_file()), None)
+    found = next((project / name for name in CONDA_FILES if (project / name).is_file()), None)
     return list(filter(None, [found or python_project.find(project)]))
 
 
 def read_requirements(paths: Sequence[Path], project: Path | None = None) -> ProjectRequirements:
     requirements = ProjectRequirements()
     for path in paths:
-        root = project if project and path.is_relative_to(project) else path.parent
-        if path.suffix.lower() in (".yml", ".yaml"):
-            read_conda_environment(path, requirements)
-        elif path.suffix.lower() in (".toml", ".py"):
-            python_project.read(path, requirements)
-            if (path.parent / "src").is_dir():  # its package cannot be imported in place
-                requirements.local[path.parent] = shown(path)
-        else:
-            PipReader(requirements, root).read(path)
+        read_into(path, requirements, project)
     return requirements
+
+
+def read_into(
+    path: Path, requirements: ProjectRequirements, project: Path | None, *, with_dev: bool = False
+) -> None:
+    root = project if project and path.is_relative_to(project) else path.parent
+    if path.suffix.lower() in (".yml", ".yaml"):
+        read_conda_environment(path, requirements)
+    elif path.suffix.lower() in (".toml", ".py", ".cfg"):
+        python_project.read(path, requirements, with_dev=with_dev)
+        if (path.parent / "src").is_dir():  # its package cannot be imported in place
+            requirements.local[path.parent] = shown(path)
+    else:
+        PipReader(requirements, root).read(path)
 
 
 def read_conda_environment(path: Path, requirements: ProjectRequirements) -> None:
