@@ -12,6 +12,7 @@ from runner.model.events import Emit, Event
 from runner.model.stack import Stack
 from runner.model.text_files import shown
 from runner.model.units import abridged
+from runner.model.versions import allows
 from runner.model.workload import Workload
 from runner.stacks.declared.files import files_in, read_project
 from runner.stacks.indexes.sources import Sources
@@ -115,7 +116,8 @@ def choices_made(stack: Stack) -> Iterator[str]:
     elif origins:
         yield f"From the project: {', '.join(f'{values[k]} ({o})' for k, o in origins.items())}."
     asked = {"cuda": f"CUDA {request.cuda_hint}", "python": f"Python {request.python_hint}"}
-    for key in (key for key in asked if key in request.hint_origins and key not in origins):
+    is_met = {"cuda": "cuda" in origins, "python": allows(request.python_hint, stack.python or "")}
+    for key in (key for key in asked if key in request.hint_origins and not is_met[key]):
         if stack.build and not getattr(request, key):
             wish = asked[key].replace("==", "").replace(".*", "")
             yield (

@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from packaging.specifiers import SpecifierSet
+
 
 @lru_cache(maxsize=4096)
 def numbers(version: str) -> tuple[int, ...]:
@@ -33,3 +35,14 @@ def is_older(one: str, other: str) -> bool:
 def with_last_patch(python: str) -> str:
     """A bare 3.7 would mean 3.7.0 to an installer, which many packages are too new for."""
     return python if python.count(".") > 1 else f"{python}.99"
+
+
+def allows(specifier: str | None, python: str) -> bool:
+    """Whether it allows some release of a series such as 3.8."""
+    allowed = SpecifierSet(specifier or "")
+    named = (each.version for each in allowed if truncate(each.version, 2) == python)
+    return any(each in allowed for each in (f"{python}.0", f"{python}.99", *map(_plain, named)))
+
+
+def _plain(version: str) -> str:
+    return truncate(version, 3)

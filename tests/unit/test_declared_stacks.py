@@ -5,6 +5,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
 
 from runner.model.errors import BadInput
 from runner.stacks.declared.files import files_in, read_project
@@ -142,9 +143,7 @@ PROJECTS = {
     "Python bounds the release": ({PIP: "torch>=1.10", ".python-version": "3.8"}, "2.4.1 12.1 3.8"),
     "pixi": ({"pixi.toml": PIXI, "pixi.lock": PIXI_LOCK}, "2.2.1 11.8 3.11"),
     "pixi's pip": (
-        {
-            "pixi.toml": f'[pypi-dependencies]\ntorch = {{version = "==2.5.1", index = "{INDEX}/cu118"}}'
-        },
+        {"pixi.toml": f'[pypi-dependencies.torch]\nversion = "==2.5.1"\nindex = "{INDEX}/cu118"'},
         "2.5.1 11.8 3.11",
     ),
     "base image": ({PIP: "torch>=2\nsix", "Dockerfile": BASE}, "2.3.1 11.8 3.11"),
@@ -224,7 +223,7 @@ def test_what_is_in_doubt_is_said(project, files, words):
     ("files", "words"),
     [
         ({TOML: EXTRAS}, "cu118 (CUDA 11.8), cu124 (CUDA 12.4). Choose one with --cuda"),
-        ({PIP: "torch"}, "requirements.txt:1 names torch, but no release"),
+        ({PIP: "torch"}, "requirements.txt:1 allows any release of torch"),
         (
             {PIP: "six", "Dockerfile": "FROM nvcr.io/nvidia/pytorch:24.01-py3"},
             "give --image nvcr.io",
@@ -259,6 +258,17 @@ def test_notebooks_cells_install_its_packages(tmp_path):
     found = read_project([tmp_path / "a.ipynb"], tmp_path)
     assert [each.text for each in found.packages] == ["six>=1", "torch==2.2.0"]
     assert found.choice.origins["torch"].endswith("a.ipynb, cell 2")
+
+
+def test_lock_with_a_release_for_each_python_and_very_long_markers(tmp_path):
+    def when(condition):
+        systems = (f"python_full_version {condition} and os_name != 'os{n}'" for n in range(60))
+        return f"resolution-markers = {json.dumps(list(systems))}"
+
+    lock = locked("six", "1.15.0", when("< '3.11'")) + locked("six", "1.16.0", when(">= '3.11'"))
+    found = read(tmp_path, {TOML: pyproject("six"), "uv.lock": lock})
+    held = [Requirement(each.text) for each in found.constraints]
+    assert [e.marker.evaluate({"python_version": "3.11"}) for e in held] == [False, True]
 
 
 WORDS = [

@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from runner.model.base import digest
 from runner.model.errors import BadInput, StackUnavailable
 from runner.model.stack import Build, Stack, StackRequest
-from runner.model.versions import agree, is_within, numbers, truncate
+from runner.model.versions import agree, allows, is_within, numbers, truncate
 from runner.stacks.builds import catalogue
 from runner.stacks.indexes.sources import Sources
 
@@ -244,11 +243,12 @@ def _nearest(versions: Iterable[str], wanted: str) -> list[str]:
 
 
 def _chosen_from(request: StackRequest, build: Build, python: str) -> dict[str, str]:
-    allowed = SpecifierSet(request.python_hint or "")
+    hint = request.python_hint or ""
     holds = {
         "torch": True,
         "cuda": request.cuda_hint and is_within(build.cuda or "", request.cuda_hint),
-        "python": f"{python}.0" in allowed or f"{python}.99" in allowed,
+        "python": allows(hint, python)
+        and (hint.startswith("==") or python != _preferred_python(build, build.pythons)),
     }
     found = {key: origin for key, origin in request.hint_origins.items() if holds[key]}
     if not request.python and python != _preferred_python(build, suitable_pythons(build, request)):
@@ -268,11 +268,7 @@ def can_compile(build: Build, python: str | None) -> bool:
 
 def suitable_pythons(build: Build, request: StackRequest) -> Sequence[str]:
     """Those that the project asks for, or else the nearest."""
-    hint = SpecifierSet(request.python_hint or "")
-
-    def fits(python: str) -> bool:
-        return f"{python}.0" in hint or f"{python}.99" in hint
-
+    fits = partial(allows, request.python_hint)
     is_too_old = any(fits(f"3.{minor}") for minor in range(30)) and not any(
         fits(f"3.{minor}") for python in build.pythons for minor in range(numbers(python)[1] + 1)
     )

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from runner.model.errors import BadInput
 from runner.model.stack import Build, StackRequest
-from runner.model.versions import agree, is_within, numbers, truncate
+from runner.model.versions import agree, allows, is_within, numbers, truncate
 from runner.stacks.builds import catalogue
 from runner.stacks.environments.listing import applies
 from runner.stacks.locking.pip_rules import DOMAIN_LIBRARIES
@@ -25,7 +25,7 @@ from runner.stacks.project.statements import (
     pin_in_address,
 )
 
-_PYTHONS = [f"3.{minor}" for minor in range(5, 30)]
+PYTHONS = [f"3.{minor}" for minor in range(5, 20)]
 _USUAL_PYTHON = "3.11"
 _KINDS = get_args(get_type_hints(CudaStatement)["kind"])
 
@@ -50,10 +50,7 @@ def choose(
 
 
 def _minors(specifier: str | None) -> list[str]:
-    allowed = SpecifierSet(specifier or "")
-    named = [truncate(each.version, 2) for each in allowed if each.operator in ("==", "===")]
-    fitting = [p for p in _PYTHONS if f"{p}.0" in allowed or f"{p}.99" in allowed]
-    return fitting or named or _PYTHONS
+    return [python for python in PYTHONS if allows(specifier, python)] or PYTHONS
 
 
 def _choose_python(own: ProjectRequirements, others: Sequence[ProjectRequirements]) -> None:
@@ -211,7 +208,8 @@ def _choose_release(asked: TorchStatement, own: ProjectRequirements) -> None:
     if asked.cuda and not has_cuda:
         choice.notes.append(f"{asked.cuda.origin} asks for torch without CUDA. A stack's has it.")
     if not (is_limited and (releases or stated)):
-        choice.why_open = f"{asked.origin} names torch, but no release of it that is known."
+        lacks = "no known release of torch" if is_limited else "any release of torch"
+        choice.why_open = f"{asked.origin} allows {lacks}."
         return
     choice.origins["torch"] = asked.origin
     choice.torch = releases[-1] if releases else stated and stated[1]
@@ -221,7 +219,7 @@ def _choose_release(asked: TorchStatement, own: ProjectRequirements) -> None:
     elif len({truncate(release, 2) for release in releases}) > 1:
         choice.notes.append(
             f"{asked.origin} allows torch {releases[0]} to {releases[-1]}. This takes the newest, "
-            "as a fresh install would. --torch names another."
+            "though another package may hold an install back. --torch names another."
         )
     if choice.cuda and choice.cuda.kind == "extra index":
         own_builds = [b for b in builds if truncate(b.version, 3) == choice.torch]

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
+from functools import lru_cache
 
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
@@ -27,14 +28,17 @@ _LINUX = {
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,200}", re.ASCII)
 
 
+_parsed = lru_cache(maxsize=64)(Marker)
+
+
 def applies(marker: str | Marker | None, python: str) -> bool:
     """On Linux with that Python. A marker that cannot be read is taken to apply."""
     versions = {
         "python_version": truncate(python, 2),
         "python_full_version": with_last_patch(python),
     }
-    with suppress(ValueError, KeyError):
-        return not marker or Marker(str(marker)).evaluate(_LINUX | versions)
+    with suppress(ValueError, KeyError, RecursionError):
+        return not marker or _parsed(str(marker)).evaluate(_LINUX | versions)
     return True
 
 

@@ -5,11 +5,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date
 
-from packaging.specifiers import SpecifierSet
-
 from runner.model.environment import Environment, Package
 from runner.model.errors import BadInput
-from runner.model.versions import is_within, numbers, truncate, with_last_patch
+from runner.model.versions import allows, is_within, numbers, truncate, with_last_patch
 from runner.stacks.builds import catalogue
 from runner.stacks.environments.frameworks import is_part_of_framework
 from runner.stacks.environments.listing import Listing
@@ -38,8 +36,7 @@ def possible_pythons(listing: Listing) -> list[str]:
         {p for build in builds or catalogue.builds() for p in build.pythons}, key=numbers
     )
     with suppress(ValueError):
-        hint = SpecifierSet(listing.python_hint or "")
-        return [p for p in pythons if f"{p}.0" in hint or f"{p}.99" in hint] or pythons
+        return [python for python in pythons if allows(listing.python_hint, python)] or pythons
     return pythons
 
 

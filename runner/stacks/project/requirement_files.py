@@ -18,7 +18,8 @@ def discover(project: Path) -> list[Path]:
     if (project / "requirements.txt").is_file():
         return [project / "requirements.txt"]
     found = next((project / name for name in CONDA_FILES if (project / name).is_file()), None)
-    return list(filter(None, [found or python_project.find(project)]))
+    found = found or python_project.find(project)
+    return [found] if found else list(project.glob("requirements.in"))
 
 
 def read_requirements(paths: Sequence[Path], project: Path | None = None) -> ProjectRequirements:
