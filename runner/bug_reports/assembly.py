@@ -19,10 +19,6 @@ from runner.model.bug_report import (
 from runner.model.versions import agree, numbers
 
 _OF_THE_MACHINE = ("gpu", "driver", "capability", "toolkit", "driver_cuda", "os")
-_SIGNS = {
-    "mxnet": re.compile(r"(?i)(?<![a-z-])mxnet|\bgluon"),
-    "torch": re.compile(r"(?i)torch|THCuda|\baten[/\\]"),
-}
 _UPGRADE = re.compile(r"(?i)up(?:grad|dat)\w+ (?:py)?torch(?! to v?\d)")
 _AS_ABOVE = re.compile(r"(?i)\b(?:all|each|both) (?:of )?(?:the above|these|those)\b")
 _MOST_STACKS = 12  # of one poster; more is a table of releases
@@ -38,6 +34,8 @@ class PosterClaims:
     cures: Sequence[str]
     """The clauses which say that something works."""
     lines: tuple[Line, ...]
+    framework: StatedValue | None
+    """The one that their words and their output point to."""
 
 
 def stacks_of(claims: PosterClaims) -> Iterator[ReportedStack]:
@@ -176,8 +174,8 @@ def _stack(
     said: dict[str, StatedValue],
     loose: Sequence[Mention],
 ) -> ReportedStack:
-    if "framework" not in said and (sign := _framework_by_its_signs(claims.lines)):
-        said = {"framework": sign} | said
+    if "framework" not in said and claims.framework:
+        said = {"framework": claims.framework} | said
     cudas = {
         m.values["loose_cuda"]: m.said("loose_cuda") for m in loose if "loose_cuda" in m.values
     }
@@ -194,14 +192,6 @@ def _stack(
         ),
         lines=claims.lines,
     )
-
-
-def _framework_by_its_signs(lines: Sequence[Line]) -> StatedValue | None:
-    found = {
-        name: [line for line in lines if sign.search(line.text)] for name, sign in _SIGNS.items()
-    }
-    name = max(found, key=lambda name: len(found[name]))
-    return StatedValue(name, found[name][0]) if found[name] else None
 
 
 def _on_other_machines(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 from runner.diagnosis.gpu_names import recognise
-from runner.model.bug_report import ReportedStack
+from runner.model.bug_report import NOT_BUILT, ReportedStack
 from runner.model.gpu import Card
 from runner.model.prediction import Contents
 from runner.model.stack import Build
@@ -45,6 +45,8 @@ def contents_of(build: Build, stack: ReportedStack) -> Contents:
 
 def candidates(stack: ReportedStack) -> list[Candidate]:
     """The likeliest first."""
+    if stack.get("framework") in NOT_BUILT:
+        return []
     family = [
         build
         for build in catalogue.builds()

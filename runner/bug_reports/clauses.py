@@ -42,6 +42,13 @@ _WORKS = _words(
     r"|nothing is (?:\w+ )?wrong|able to run)\b|正常|解决了|已解决|没有?问题"
     r"|可以(?:运行|跑)|就好了|解決し"
 )
+# An installer resolves versions and a version can be fixed, with nothing cured.
+_OF_THE_INSTALLER = _words(
+    r"\b(?:pip3?|uv|conda|mamba|poetry|pixi|pdm|installer|solver|resolver|lock ?file|dependenc\w+"
+    r"|requirements?)\b (?:\w+ly |then |now |still |is |are )?(?:re)?solve[sd]\b"
+    r"(?! (?:it|this|that|(?:the|my) (?:\w+ )?(?:problem|issue|error|bug|crash))\b)"
+    r"|\b(?:resolve[sd]|fixed) (?:to|at|as) (?=\S{0,20} ?=*v?\d)|\ba fixed\b|\bfixed seed"
+)
 _OFFERS_A_CURE = _words(r"\b(?:fix|solution|workaround) (?:\w+ ){0,2}(?:is|was)\b(?! not|n't)")
 _NO_TROUBLE = _words(
     r"(?:n't|\bnot|\bnever|no longer) (?:\w+ )?(?:happen|occur|crash|fail|appear|observe|reproduc"
@@ -180,6 +187,7 @@ def _split(line: Line, text: str) -> Iterator[Clause]:
 
 
 def _claim(text: str) -> Claim | None:
+    text = _OF_THE_INSTALLER.sub("", text)
     if _OFFERS_A_CURE.search(text):
         return "works"
     if _NO_SUCCESS.search(text) or _NO_GPU_FOUND.search(text):

@@ -25,8 +25,9 @@ _WARNING = re.compile(
 _NOT_AN_ERROR = re.compile(
     r"^\s*(?:raise |except\b|if |print\(|assert |#(?! )|-*> ?\d+ |\d+ {2,}|File \")"
     r"|^\W*https?://\S+$"
-    r"|errors might be asynchronously|Search for \W?cudaError"
 )
+# What torch adds to every CUDA error. A pop-up or a chat puts it on the error's own line.
+_HINTS = re.compile(r"(?:\w+ kernel )?errors might be asynchronously.*|Search for \W?cudaError.*")
 _CRASH = re.compile(
     r"Segmentation fault|\(core dumped\)|Fatal Python error|SIGSEGV|Floating point exception"
 )
@@ -61,7 +62,7 @@ def error_in(lines: Sequence[Line]) -> ReportedError | None:
 
 
 def _errors(lines: Sequence[Line]) -> Iterator[ReportedError]:
-    texts = [line.text.strip() for line in lines] + [""]
+    texts = [_without_hints(line.text).strip() for line in lines] + [""]
     for index, line in enumerate(lines):
         if not _MAY_BE_AN_ERROR.search(line.text) or _NOT_AN_ERROR.search(line.text):
             continue
@@ -74,6 +75,10 @@ def _errors(lines: Sequence[Line]) -> Iterator[ReportedError]:
             may_go_on = cause in ("arch_unsupported", "library_mismatch", "unknown")
             is_warning = may_go_on and bool(_WARNING.search(text)) and not _EXCEPTION.match(text)
             yield ReportedError(cause, _message(text), line, is_warning)
+
+
+def _without_hints(text: str) -> str:
+    return _HINTS.sub("", text) if "asynchronously" in text or "Search for" in text else text
 
 
 def _unwrapped(text: str, following: str) -> tuple[str, Cause | None]:

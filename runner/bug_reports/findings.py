@@ -10,6 +10,7 @@ from runner.bug_reports.workloads import RECURRENT, line_with
 from runner.diagnosis.causes import DESCRIPTIONS
 from runner.diagnosis.compatibility import accounts_for, nearest_that_runs, predict
 from runner.diagnosis.inference import NEARLY_FULL, SHORT_OF_MEMORY
+from runner.diagnosis.known_causes import known_cause, without_an_error
 from runner.diagnosis.toolkits import toolkits
 from runner.model.bug_report import Line, Report, ReportedStack
 from runner.model.failure import Cause
@@ -37,6 +38,7 @@ class Finding:
     remedy: str = ""
     builds: tuple[Build, ...] = ()
     """Those to compare, to put this to the test."""
+    source: str | None = None
 
 
 def subject_of(report: Report) -> ReportedStack | None:
@@ -53,9 +55,13 @@ def findings_for(stack: ReportedStack) -> list[Finding]:
         message = "This is a ROCm build, of which cudamatrix knows nothing."
         return [Finding("possible", None, message, _lines(stack, "variant"))]
     card, builds = card_in_question(stack), candidates(stack)
-    found = [*_from_rules(stack, builds, card), *_from_the_error(stack, builds, card)]
+    known = list(_from_known_causes(stack))
+    found = list(_from_rules(stack, builds, card))
+    if all(finding.strength == "possible" for finding in known):
+        found += _from_the_error(stack, builds, card)
     likely = {finding.cause for finding in found if finding.strength == "likely"}
     found = [f for f in found if f.strength != "stated" or f.cause not in likely]
+    found += known
     if stack.outcome == "fails" and (stack.error is None or stack.error.cause in _VAGUE):
         found += _from_the_circumstances(stack)
         found += [] if likely else _from_known_defects(stack, builds, card)
@@ -105,7 +111,7 @@ def _strength(
     stack: ReportedStack, prediction: Prediction, build: Build, card: Card
 ) -> Strength | None:
     error = stack.error
-    if prediction.verdict == "caveat":
+    if prediction.verdict in ("caveat", "unknown"):
         return "likely" if error and accounts_for(prediction, error.text) else None
     if prediction.verdict != "fails":
         return None
@@ -146,7 +152,8 @@ def _prediction_finding(
     else:
         remedy = f"The nearest build that should work is {cure}."
     causes = [ground.cause for ground in prediction.grounds]
-    cause = stack.error.cause if stack.error and stack.error.cause in causes else prediction.cause
+    cause = stack.error.cause if stack.error and stack.error.cause in causes else None
+    cause = cause or next(filter(None, causes), None)
     names = ["version", "cuda", "gpu" if "gpu" in stack.said else "capability"]
     evidence = _lines(stack, *names, *["driver"] * ("driver_too_old" in causes))
     evidence += tuple(said.line for said in stack.other_gpus if said.line not in evidence)
@@ -179,6 +186,22 @@ def _from_the_drivers_cuda(
         )
 
 
+def _from_known_causes(stack: ReportedStack) -> Iterator[Finding]:
+    error, text = stack.error, "\n".join(line.text for line in stack.lines)
+    if error and (known := known_cause(f"{error.text}\n{error.line.text}", text)):
+        strength: Strength = "likely" if known.is_certain else "possible"
+        cause = None if error.cause == "unknown" else error.cause
+        message, remedy, source = known.message, known.remedy, known.source
+        yield Finding(strength, cause, message, (error.line,), remedy, source=source)
+    elif stack.outcome == "fails" and (error is None or error.cause == "unknown"):
+        for known in without_an_error(text):
+            line = line_with(re.compile(known.beside[-1], re.IGNORECASE), stack.lines)
+            evidence = (line,) if line else ()
+            yield Finding(
+                "possible", None, known.message, evidence, known.remedy, source=known.source
+            )
+
+
 def _from_the_error(
     stack: ReportedStack, builds: Sequence[Candidate], card: Card | None
 ) -> Iterator[Finding]:
@@ -208,11 +231,6 @@ def _from_the_error(
         cure = nearest_that_runs(Contents.of(builds[0].build), card)
         if predict(Contents.of(builds[0].build), card).verdict == "runs":
             cure = None  # that would be the very build under suspicion
-    if "forward compatibility" in error.text:
-        advice = (
-            "A cuda-compat package, as in NVIDIA's images, is newer than this driver and serves "
-            "only data centre GPUs. Remove it, or upgrade the driver. After an upgrade, reboot."
-        )
     advice += f" The nearest wheel that should work is {cure}." if cure else ""
     message = f"The error means: {summary}."
     yield Finding("stated", error.cause, message, (error.line,), advice, (cure,) if cure else ())

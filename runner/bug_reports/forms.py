@@ -191,12 +191,25 @@ FORMS = [
         rf"{_TORCH}(?: with |[ +-])cu(?P<cuda>\d{{2,3}})\b",
     ),
     Form("+cu", PROSE, rf"\b(?P<torch>since|to|with|on|from|got) (?=[12]\.[\d.]+\+cu){_BUILT}"),
+    Form(
+        "+cu",
+        PROSE,
+        r"(?:^[-*•| ]*|[,;(] ?|\b(?:using|use|is|have|running|version|build|setup|env)s?:? )v?"
+        rf"(?=[1-9][\d.]+(?:dev\d+)?\+cu\d)(?P<torch>(?P<unnamed>{_BUILT}))",
+    ),
     Form("torch", HINT, rf"(?<![\w.]){_VERSION}(?: version of| 版本的?) ?{_TORCH}\b"),
     Form(
         "mx",
         PROSE,
         rf"{_START}(?P<mxnet>mxnet|mx(?=\.__))(?:-mkl)?{_IS}{_VERSION}(?:b\d{{8}})?{_END}",
     ),
+    Form(
+        "",
+        PROSE,
+        rf"{_START}(?P<tensorflow>tensorflow|tf)(?:[-_](?:gpu|nightly)|\[and-cuda\])?"
+        rf"(?: version \(use command below\))?{_IS}{_VERSION}{_END}",
+    ),
+    Form("jax", PROSE, rf"{_START}(?P<jax>jax)(?:lib|\[\w+\])?{_IS}{_VERSION}{_END}"),
     # Other CUDAs, and cuDNN.
     Form("built against", HINT, rf"built against cuda {_CUDA}"),
     Form(

@@ -14,7 +14,7 @@ _VERSION_KEY = re.compile(r"(?i)(?:- )?version *:")
 _CUDA_ROW = re.compile(r"CUDA \d+\.\d")
 _LABEL = re.compile(
     r"(?i)[#*\- ]*(?:what |which )?(?:nvidia |gpu )?"
-    r"(?:(?:py)?torch|mxnet|cuda|cudnn|cuda/cudnn|python|driver|gpu)"
+    r"(?:(?:py)?torch|mxnet|tensorflow|jax(?:lib)?|cuda|cudnn|cuda/cudnn|python|driver|gpu)"
     r"(?: versions?| model| ?版本| are you using)*(?: \([^()]*\))? ?[:?]?"
 )
 _ASKS = re.compile(

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from runner.bug_reports.clauses import Clause
 from runner.bug_reports.forms import FORMS, FORMS_IN_PATHS, Form, Rank
 from runner.bug_reports.gpu_mentions import gpus_in
-from runner.bug_reports.values import READERS, is_release
-from runner.model.bug_report import Claim, StatedValue
+from runner.bug_reports.values import READERS, is_listed_torch, is_release
+from runner.model.bug_report import NOT_BUILT, Claim, StatedValue
 from runner.model.versions import is_within
 from runner.stacks.builds import catalogue
 
@@ -107,7 +107,9 @@ def _rank_in(clause: Clause, rank: Rank) -> Rank:
 
 
 def _values_in(groups: dict[str, str]) -> Iterator[tuple[str, str]]:
-    for framework in {"torch", "mxnet"} & set(groups):
+    if "unnamed" in groups and not is_listed_torch(groups["version"]):
+        return
+    for framework in {"torch", "mxnet", *NOT_BUILT} & set(groups):
         yield "framework", framework
         if version := groups.get("version"):
             is_real = is_release(framework, version)
@@ -136,7 +138,7 @@ def _placed(mention: Mention, before: str) -> Mention:
 
 def _with_cuda_tied(found: list[Mention]) -> list[Mention]:
     """A CUDA beside a release is its build's only where the wording or the command says so."""
-    releases = [mention for mention in found if "version" in mention.values]
+    releases = [mention for mention in found if _is_buildable_release(mention)]
     for mention in list(found):
         values = mention.values
         if cuda := values.pop("cuda_if_built", None):
@@ -149,6 +151,10 @@ def _with_cuda_tied(found: list[Mention]) -> list[Mention]:
         elif cuda := values.pop("cuda_beside", None):
             values["loose_cuda"] = cuda
     return found
+
+
+def _is_buildable_release(mention: Mention) -> bool:
+    return "version" in mention.values and mention.values["framework"] not in NOT_BUILT
 
 
 def _is_contrasted(loose: Mention, found: Sequence[Mention]) -> bool:

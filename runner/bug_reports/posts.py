@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner.bug_reports.cleaning import lines_of
 from runner.diagnosis.causes import cause_of_line
@@ -39,16 +39,27 @@ class Post:
     title: Sequence[Line] = ()
 
 
-def posts_in(text: str, name: str) -> list[Post]:
-    """Without bots' posts, and without what a reply quotes."""
-    texts = list(_texts_in(_json_documents(text))) or [(None, None, text)]
+class Text(NamedTuple):
+    author: str | None
+    part: str | None
+    """The comment or the cell, where the file is JSON."""
+    body: str
+
+
+def texts_in(text: str, name: str) -> list[Text]:
+    texts = [Text(*each) for each in _texts_in(_json_documents(text))] or [Text(None, None, text)]
     if sum(len(body) for _, _, body in texts) > MAX_CHARACTERS:
         raise BadInput(
             f"{name} has over {MAX_CHARACTERS // 10**6} million characters of text, which is too "
             "much for a report. Keep the part with the error and the versions."
         )
-    if texts[0][1] is None:
-        posts = _split_thread(list(lines_of(text)))
+    return texts
+
+
+def posts_in(texts: Sequence[Text]) -> list[Post]:
+    """Without bots' posts, and without what a reply quotes."""
+    if texts[0].part is None:
+        posts = _split_thread(list(lines_of(texts[0].body)))
     else:
         posts = _joined([Post(author, list(lines_of(body, part))) for author, part, body in texts])
     people = [posts[0], *(post for post in posts[1:] if not _BOT.search(post.author or ""))]

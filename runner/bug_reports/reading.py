@@ -8,9 +8,11 @@ from runner.bug_reports.clauses import Clause, clauses_in
 from runner.bug_reports.decoding import decode
 from runner.bug_reports.errors import error_in
 from runner.bug_reports.forms import Rank
+from runner.bug_reports.frameworks import framework_of
 from runner.bug_reports.mentions import Mention, mentions_in
-from runner.bug_reports.posts import Post, posts_in
-from runner.model.bug_report import Claim, Report, ReportedError, StatedValue
+from runner.bug_reports.posts import Post, posts_in, texts_in
+from runner.bug_reports.snippets import snippet_in
+from runner.model.bug_report import NOT_BUILT, Claim, Report, ReportedError, StatedValue
 
 _IN_SPITE_OF_IT = re.compile(
     r"(?i)warning|ignore|harmless|false alarm|nothing|still|anyway|though|despite|actually"
@@ -20,7 +22,8 @@ _IN_SPITE_OF_IT = re.compile(
 
 def read_report(data: bytes, name: str) -> Report:
     by_author: dict[str | None, list[Post]] = {}
-    for post in posts_in(decode(data, name), name):
+    texts = texts_in(decode(data, name), name)
+    for post in posts_in(texts):
         by_author.setdefault(post.author, []).append(post)
     each_poster = (_claims_of(posts, not index) for index, posts in enumerate(by_author.values()))
     posters = list(filter(None, each_poster))
@@ -34,6 +37,7 @@ def read_report(data: bytes, name: str) -> Report:
             for mention in claims.mentions
             if mention.doubt
         ),
+        snippet=snippet_in((text.part, text.body) for text in texts),
     )
 
 
@@ -51,6 +55,9 @@ def _claims_of(posts: Sequence[Post], is_opener: bool) -> PosterClaims | None:
     errors = (error_in(lines) for lines in (*(post.lines for post in posts), title))
     found = [error for error in errors if error]
     error = next((e for e in found if e.cause != "python_error"), found[0] if found else None)
+    lines = (*title, *(line for post in posts for line in post.lines))
+    framework = framework_of(lines, error)
+    mentions = [m for m in mentions if _is_to_the_point(m, framework)]
     has_run = (
         error
         or any(clause.is_first_hand for clause in clauses)
@@ -67,7 +74,8 @@ def _claims_of(posts: Sequence[Post], is_opener: bool) -> PosterClaims | None:
         error=error if outcome == "fails" else None,
         mentions=mentions,
         cures=[clause.text for clause in clauses if clause.claim == "works"],
-        lines=(*title, *(line for post in posts for line in post.lines)),
+        lines=lines,
+        framework=framework,
     )
 
 
@@ -75,6 +83,12 @@ def _counts(mention: Mention, is_opener: bool) -> bool:
     """An opener who asks whether their card is supported still has that card."""
     is_own_card = is_opener and "gpu" in mention.values
     return not mention.clause.is_advice or mention.rank is Rank.PRINTED or is_own_card
+
+
+def _is_to_the_point(mention: Mention, framework: StatedValue | None) -> bool:
+    """A list of packages often has TensorFlow and JAX beside torch, and only one of them ran."""
+    named, own = mention.values.get("framework"), framework.value if framework else None
+    return named in (None, own) or not {named, own} & NOT_BUILT.keys()
 
 
 def _outcome(

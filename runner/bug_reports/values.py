@@ -9,7 +9,12 @@ from runner.guest.driver import cudnn_text
 from runner.model.versions import numbers, truncate
 from runner.stacks.builds import catalogue
 
-_LAST_MINOR = {"torch": {0: 5, 1: 14}, "mxnet": {0: 12, 1: 9, 2: 0}}
+_LAST_MINOR = {
+    "torch": {0: 5, 1: 14},
+    "mxnet": {0: 12, 1: 9, 2: 0},
+    "tensorflow": {0: 12, 1: 15, 2: 99},
+    "jax": {0: 99},
+}
 _RELEASES_AHEAD = 12  # of the catalogue, which may be older than the report
 
 
@@ -27,6 +32,12 @@ def is_release(framework: str, version: str) -> bool:
     return framework == "torch" and (
         is_next or (major, minor) <= (newest[0], newest[1] + _RELEASES_AHEAD)
     )
+
+
+def is_listed_torch(version: str) -> bool:
+    """For a number without a name, which may be any package's."""
+    listed = (b.version for b in catalogue.builds() if b.framework == "torch")
+    return truncate(version, 3) in listed or numbers(version)[:2] > _newest_torch()[:2]
 
 
 def _cuda(text: str) -> str | None:

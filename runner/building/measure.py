@@ -72,6 +72,7 @@ def read_contents(session: Session, stack: Stack) -> Contents:
         is_cpu_only=not (answer["kernels"] or loaded.built_for_cuda or facts.cuda),
         extensions={name: _kernels(found) for name, found in answer["extensions"].items()},
         compat_driver=answer["compat_driver"],
+        packages=read_environment(session, stack).versions,
     )
 
 

@@ -33,7 +33,7 @@ class Devices:
             raise BadInput(f"{name} and --device cpu contradict each other. Keep one.")
         if not self.is_cluster and (name := _first_given(arguments, *_FOR_SLURM)):
             raise BadInput(f"{name} is for a cluster. Add --executor slurm.")
-        if self.is_cluster and (name := _first_given(arguments, "gpu", "oldest")):
+        if self.is_cluster and (name := _first_given(arguments, "gpu", "oldest", "newest")):
             cure = "Give --gpu-type" if name == "--gpu" else "Run it inside a job, with srun"
             raise BadInput(f"{name} does not go with --executor slurm. {cure}.")
         if self.is_cluster and arguments.engine == "docker":

@@ -1,6 +1,6 @@
 """The flags, in groups that each add themselves to a command. Each flag is declared once."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +14,7 @@ STACK_FLAGS = {
     "cudnn": ("VERSION", "cuDNN versions, where cuDNN is a package of its own"),
     "python": ("VERSION", "Python versions"),
     "pip": ("PACKAGE", "more packages for each stack"),
-    "requirements": ("FILE", "requirements.txt, pyproject.toml or environment.yml; or none"),
+    "requirements": ("FILE", "a file of requirements, a manifest or a lock; or none"),
     "system": ("PACKAGE", "Debian packages for each stack, in Docker"),
     "image": ("IMAGE", "existing Docker images"),
     "env": ("FOLDER", "existing Python environments, run in place"),
@@ -30,6 +30,10 @@ def _whole_number(lowest: int, highest: int) -> Callable[[str], int]:
         return int(text)
 
     return read
+
+
+def seeks_range(arguments: Namespace) -> bool:
+    return any(getattr(arguments, name, False) for name in ("oldest", "newest"))
 
 
 def matrix(parser: ArgumentParser) -> None:
@@ -128,7 +132,7 @@ def workloads(parser: ArgumentParser) -> None:
     )
     add = group.add_argument
     add("--workload", nargs="+", action="extend", metavar="NAME", help="the file's, or built in")
-    add("--script", action="append", metavar="FILE", help="your own; a non-zero exit is a failure")
+    add("--script", action="append", metavar="FILE", help="a script, a file of tests or a notebook")
     add("--seconds", metavar="N", help="how long each trial of a built-in workload trains")
     add("--timeout", metavar="TIME", help="a trial still running after, say, 2m has failed")
     add("--survive", metavar="TIME", help="a trial still running after, say, 20m has passed")
@@ -147,6 +151,7 @@ def workloads(parser: ArgumentParser) -> None:
         help="what is new in each trial; default: fork, where that makes no difference",
     )
     add("--match", metavar="REGEX", help="count only the failures whose output has this")
+    add("--test", metavar="ID", help="run only this test of a pytest suite")
     add("--seed", type=_whole_number(0, 2**32 - 1), metavar="N", help="of the first trial")
     add = parser.add_argument_group("what counts as going wrong").add_argument
     add("--symptom", metavar="NAME", help="crash, nan, numbers, slow, memory or gpu-memory")
@@ -160,10 +165,14 @@ def fresh(parser: ArgumentParser) -> None:
     parser.add_argument("--fresh", action="store_true", help="do not go on from earlier trials")
 
 
-def cells(parser: ArgumentParser) -> None:
+def trials(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--trials", type=_whole_number(1, 10**6), metavar="N", help="for each cell; default: 3"
     )
+
+
+def cells(parser: ArgumentParser) -> None:
+    trials(parser)
     parser.add_argument(
         "--probe",
         metavar="TIME|off",
@@ -172,6 +181,9 @@ def cells(parser: ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="exit 1 unless all ends as expected")
     parser.add_argument(
         "--oldest", action="store_true", help="find the oldest torch that runs it on this GPU"
+    )
+    parser.add_argument(
+        "--newest", action="store_true", help="find how far torch can be upgraded, and what breaks"
     )
     parser.add_argument(
         "--report", nargs="+", type=Path, metavar="FILE", help=f"write this run as {_FORMATS}"
@@ -320,19 +332,18 @@ def result_files(parser: ArgumentParser) -> None:
 def offer(parser: ArgumentParser) -> None:
     many_stacks(parser)
     gpu(parser)
-    add = parser.add_argument
-    add(
-        "--workload",
-        nargs="+",
-        action="extend",
-        metavar="NAME",
-        help="besides the matrix's, only these",
-    )
-    add(
+    parser.add_argument(
         "--allow-cpu",
         action="store_true",
         help="accept evidence from the CPU alone, and mark it so",
     )
+    parser.epilog = (
+        "--env takes your own environment, or its snapshot: that is rebuilt, and the workloads "
+        "prove it. Otherwise nothing runs, and --workload chooses among the stored results."
+    )
+    workloads(parser)
+    trials(parser)
+    parser.set_defaults(fresh=False, probe=None, relock=False, cpu_sample=[])
 
 
 def repository(parser: ArgumentParser) -> None:

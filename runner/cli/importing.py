@@ -60,6 +60,8 @@ def check_output(arguments: Namespace) -> None:
 def write_matrix(triage: Triage, arguments: Namespace, mask: Masker) -> None:
     if not triage.report.stacks:
         raise BadInput("The report names no stack, GPU or error, so there is no matrix to write.")
+    if (name := triage.not_built) and not triage.entries:
+        raise BadInput(f"cudamatrix cannot build {name} stacks. Leave out --output.")
     check_output(arguments)  # again, since pasting a report takes time
     source = "a pasted report" if arguments.report == "-" else Path(arguments.report).name
     write_atomically(arguments.output, mask(matrix_text(triage, source)))
@@ -71,7 +73,7 @@ def next_steps(triage: Triage, arguments: Namespace) -> Iterator[tuple[str, str]
 
 
 def _steps(triage: Triage, arguments: Namespace) -> Iterator[tuple[str, list[str]]]:
-    if triage.subject is None:
+    if triage.subject is None or (triage.not_built and not triage.entries):
         return
     if arguments.output:
         matrix = [f"--matrix={arguments.output}"]

@@ -7,7 +7,7 @@ from copy import copy
 from pathlib import Path
 
 from runner.cli.flag_entries import flag_of
-from runner.cli.flags import STACK_FLAGS, STACK_VALUES
+from runner.cli.flags import STACK_FLAGS, STACK_VALUES, seeks_range
 from runner.cli.parser import program
 from runner.cli.workload_choice import command_of
 from runner.investigations.cells import Cell, Run
@@ -53,6 +53,7 @@ class Pasteable:
         is_the_command = command_of(self._arguments) and workload.command in (tuple(rest), rest[0])
         chosen = ["--script", scripts[0]] if scripts else ["--workload", workload.name]
         words = [] if is_the_command else chosen
+        words += ["--test", workload.test] if workload.test else []
         words += self._flags("seconds") if "--seconds" in workload.args else []
         return words + self._ending(
             [] if command_of(self._arguments) and not is_the_command else rest
@@ -76,7 +77,7 @@ class Pasteable:
 
 class AfterRun(Pasteable):
     def replay(self, run: Run, cell: Cell, seed: int) -> str:
-        oldest = self._arguments.oldest
+        oldest = seeks_range(self._arguments)
         words = [*["--stack", cell.stack.id] * (not oldest), "--trials", "1", "--seed", str(seed)]
         words += ["--probe", "off"] if cell.stack.id in run.probes else []
         words += ["--torch", f"{cell.stack.version}", "--cuda", f"{cell.stack.cuda}"] * oldest
@@ -105,7 +106,7 @@ class AfterRun(Pasteable):
         return self._held_to(run).longer(run, max(cell.workload.trials for cell in run.cells))
 
     def longer(self, run: Run, trials: int) -> str:
-        words = [*self._flags(*_STACKS, "stack", "workload", "seconds", "probe", "script")]
+        words = [*self._flags(*_STACKS, "stack", "workload", "seconds", "probe", "script", "test")]
         words += ["--trials", str(trials)]
         if run.left_out:
             ran = dict.fromkeys(cell.stack.id for cell in run.cells if cell.trials)

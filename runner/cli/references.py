@@ -7,6 +7,7 @@ from typing import Literal
 
 from runner.cli.call import Call
 from runner.cli.flag_entries import from_flags
+from runner.cli.flags import seeks_range
 from runner.investigations.reproduction import can_check_operators
 from runner.model.errors import BadInput
 from runner.model.events import Event
@@ -41,9 +42,9 @@ def reference_for(
     symptom = next((each.symptom for each in workloads if each.needs_reference), None)
     if symptom is None:
         return None
-    if devices.is_cluster or getattr(call.arguments, "oldest", False):
+    if devices.is_cluster or seeks_range(call.arguments):
         raise BadInput(
-            f"`{symptom}` compares trials side by side. Run it in one job, without --oldest."
+            f"`{symptom}` compares trials side by side. Run it in one job, on stacks that you name."
         )
     if text is None and len(stacks) > 1:
         call.progress(

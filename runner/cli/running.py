@@ -1,18 +1,21 @@
-"""The `run` command: here, on a cluster, or in search of the oldest stack that works."""
+"""The `run` command: here, on a cluster, or in search of the stacks that work."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from runner.cli import reporting
 from runner.cli.call import HOST_LACKS, INTERRUPTED, NOT_AS_EXPECTED, OK, Call
+from runner.cli.flags import seeks_range
 from runner.cli.pasteable import AfterRun
 from runner.cli.references import reference_for, with_checks
 from runner.commands.run import RunRequest, run_matrix, run_oldest
-from runner.commands.stored_results import keep_runs
+from runner.commands.stored_results import keep_runs, keep_search
 from runner.execution.runs import RunOptions
 from runner.execution.scheduler import PROBE_SECONDS, Policy
+from runner.execution.trials import RunInfo
 from runner.investigations.cells import Run
 from runner.investigations.expectations import check_names, how_unexpected
+from runner.model.errors import HostProblem
 from runner.model.stack import Stack
 from runner.views.results.run import run_document
 from runner.views.results.run_json import run_json
@@ -21,7 +24,7 @@ from runner.views.results.run_json import run_json
 def run(call: Call) -> int:
     arguments, selection = call.arguments, call.selection
     reporting.check_outputs(arguments.report or ())
-    if arguments.oldest:
+    if seeks_range(arguments):
         return _oldest(call)
     request = _request(call, selection.stacks(arguments.stack))
     if any(stack.request.expect for stack in request.stacks):
@@ -42,16 +45,36 @@ def run(call: Call) -> int:
     return _exit_code(runs, arguments.strict)
 
 
+def run_first(call: Call) -> None:
+    """For a command that goes on to use the results."""
+    request, commands = _request(call, call.selection.stacks(None)), AfterRun(call.arguments)
+    call.announce_device()
+    runs = run_matrix(request, call.context)
+    keep_runs(runs, commands.replay, call.context)
+    call.show_now(run_document(runs, commands))
+    if runs[0].interrupted:
+        raise KeyboardInterrupt
+    if not runs[0].has_results:
+        raise HostProblem("No trial gave a result, for the reason above. Nothing was shared.")
+
+
 def _oldest(call: Call) -> int:
     from runner.cli.searching import axis_maker, releases_of
     from runner.views.results.oldest import oldest_document, oldest_json
+    from runner.views.results.working_range import newest_json, range_json
 
     maker = axis_maker(call.selection, call.context)
     request = _request(call, releases_of(call.arguments, call.selection, maker))
     call.announce_device()
-    found, commands = run_oldest(request, call.context), AfterRun(call.arguments)
+    found = run_oldest(request, call.context, climbs=call.arguments.newest)
+    commands = AfterRun(call.arguments)
     document = run_json([found.run], commands) | {"oldest": oldest_json(found)}
+    document |= {"newest": newest_json(found)} if call.arguments.newest else {}
     keep_runs([found.run], commands.replay, call.context)
+    if found.oldest:
+        run = found.run
+        place = RunInfo(run.id, 0, run.engine, run.host, run.gpu)
+        keep_search("range", range_json(found), request.workloads, place, call.context)
     call.show(document, oldest_document(found, commands))
     reporting.after_run(call)
     if found.run.interrupted or found.verdict == "inconclusive":

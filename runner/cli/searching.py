@@ -69,20 +69,20 @@ def axis_of(arguments: Namespace, selection: Selection, maker: AxisMaker) -> Axi
 
 
 def releases_of(arguments: Namespace, selection: Selection, maker: AxisMaker) -> list[Stack]:
-    """The releases for --oldest: from --torch, or from the one that the project pins."""
+    """For --oldest and --newest: from --torch, or from the one that the project pins."""
     entries, ends = selection.stack_entries(), arguments.torch or ()
     place = next((n for n, entry in enumerate(entries.content.stacks) if entry.torch), None)
     if place is None or len(ends) > 2 or arguments.stack or "auto" in ends:
         raise BadInput(
-            "--oldest searches the releases of torch. Give --torch the first, or the first and "
-            "the last, or leave it out."
+            "--oldest and --newest search the releases of torch. Give --torch the first, or the "
+            "first and the last, or leave it out."
         )
     requests = entries.requests(place)
     base, last = requests[0], requests[-1].version if len(ends) == 2 else None
     if selection.is_the_file(entries):  # of its first stack, only the packages are taken
         free = dict.fromkeys(("cuda", "cudnn", "python", "name", "note"))
         base = base.model_copy(
-            update=free | {"version": selection.starting_release(), "expect": {}}
+            update=free | {"version": selection.starting_release() or base.version, "expect": {}}
         )
     elif not arguments.cuda:
         base = base.model_copy(update={"cuda": None})  # the one in a pin such as 1.7.1+cu110

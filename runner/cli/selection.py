@@ -12,7 +12,7 @@ from pathlib import Path
 from runner.cli.active_environment import active_environment
 from runner.cli.devices import Devices
 from runner.cli.flag_entries import flag_of, from_flags
-from runner.cli.flags import STACK_FLAGS, STACK_VALUES
+from runner.cli.flags import STACK_FLAGS, STACK_VALUES, seeks_range
 from runner.cli.project_packages import ProjectPackages, choices_made, with_own_packages
 from runner.cli.workload_choice import choose_workloads, command_of
 from runner.context import Context
@@ -36,6 +36,7 @@ from runner.stacks.matrix.workloads import project_at, read_workloads
 from runner.stacks.project.packages import ProjectRequirements
 from runner.stacks.project.statements import StackChoice
 from runner.store.results import RESULTS_FOLDER
+from runner.workloads.notebooks import tools_for
 
 DEFAULT_MATRIX = Path("matrix.yaml")
 _STACK_ID = r"[a-z0-9][a-z0-9.-]{0,200}"
@@ -99,12 +100,20 @@ class Selection:
 
     def _notebooks(self, projects: Sequence[Path]) -> list[Path]:
         """Those that the workloads run, whose own cells install packages."""
-        own = [getattr(self._arguments, "script", None), *(self._arguments.rest or ())[:1]]
-        paths = [start / str(name) for name in own if name for start in (Path.cwd(), *projects)]
-        if not any(own) and self._file:
-            paths = [self._file.folder / e.script for e in self._file.content.workloads if e.script]
-        found = (path for path in paths if path.suffix == ".ipynb" and os.path.isfile(path))
-        return list(dict.fromkeys(path.resolve() for path in found))
+        words, folder = self._workload_words
+        paths = (start / w for w in words if w.endswith(".ipynb") for start in (folder, *projects))
+        return list(dict.fromkeys(path.resolve() for path in paths if os.path.isfile(path)))
+
+    @cached_property
+    def _workload_words(self) -> tuple[list[str], Path]:
+        """Of their scripts and commands, with the folder that paths start from."""
+        scripts, rest = getattr(self._arguments, "script", None) or [], self._arguments.rest
+        if scripts or (rest and not rest[0].startswith("-")) or not self._file:
+            return [*scripts, *" ".join(() if scripts else rest).split(), *rest[:1]], Path.cwd()
+        entries = self._file.content.workloads
+        commands = [[e.command] if isinstance(e.command, str) else e.command or () for e in entries]
+        words = " ".join(word for command in commands for word in command).split()
+        return [*words, *(entry.script for entry in entries if entry.script)], self._file.folder
 
     def _projects_in_file(self) -> list[Path]:
         """Whichever workloads are chosen of it, so that a stack keeps its id."""
@@ -222,7 +231,8 @@ class Selection:
             self._context.emit(event)
 
     def stack_entries(self) -> Entries:
-        return self._packages.given_to(self._bare_entries())
+        entries = self._packages.given_to(self._bare_entries())
+        return replace(entries, tools=tools_for(*self._workload_words))
 
     def _bare_entries(self) -> Entries:
         flags = {name: getattr(self._arguments, name) for name in (*STACK_FLAGS, *STACK_VALUES)}
@@ -243,7 +253,7 @@ class Selection:
             raise BadInput(f"{flag} describes a stack, so it needs --torch as well.")
         if self._takes_active_environment:
             return from_flags({"stacks": [{"env": self._active_environment}]})
-        if self._file is None and self._arguments.project:
+        if self._file is None and (self._arguments.project or seeks_range(self._arguments)):
             choices = [each.choice for each in self._requirements()]
             why = [text for each in choices for text in (each.why_open, *each.notes) if text]
             raise BadInput(
@@ -267,7 +277,7 @@ class Selection:
             and self.starting_release()
         ):
             return False
-        if not self.has_files_stacks or getattr(arguments, "oldest", False):
+        if not self.has_files_stacks or seeks_range(arguments):
             return False
         if arguments.command == "snapshot":
             return True
@@ -297,8 +307,8 @@ class Selection:
 
     def starting_release(self) -> str | None:
         choice = next((each.choice for each in self._requirements()), StackChoice())
-        if getattr(self._arguments, "oldest", False):
-            return choice.oldest or "1.0"
+        if seeks_range(self._arguments):
+            return choice.oldest or ("1.0" if self._arguments.oldest else None)
         if choice.is_ambiguous:
             raise BadInput(str(choice.why_open))
         # With its tag, a build that the catalogue lacks is looked up, and none stands in for it.

@@ -37,6 +37,7 @@ def _push(call: Call) -> int:
             "That is no repository. Write it in lower case, with no https:// and no tag, like "
             "registry.example/me/torch. Each stack gets a tag of its own."
         )
+    call = _with_results(call)
     return _tell(call, push(_offer(call, _chooser(call)), repository, call.context))
 
 
@@ -49,18 +50,34 @@ def _save(call: Call) -> int:
     can_force = path.is_file() and not path.is_symlink()
     cure = "Give another name, or --force." if can_force else "Give another name."
     check_replaceable(path, lambda: call.arguments.force or is_bundle(path), cure)
+    call = _with_results(call)
     return _tell(call, save(_offer(call, _chooser(call)), path, call.context))
 
 
 def _export(call: Call) -> int:
     from runner.sharing.send import Offer, export
 
+    call = _with_results(call)
     is_chosen = _chooser(call)
     known = [record for record in _known(call) if is_chosen(record.stack.id)]
     has_run = store_path(call.context.project).exists()
     nothing = Offer([], is_chosen, None, call.arguments.allow_cpu, call.masker)
     offer = _offer(call, is_chosen, may_be_empty=bool(known)) if has_run or not known else nothing
     return _tell(call, export(offer, known, call.arguments.folder))
+
+
+def _with_results(call: Call) -> Call:
+    arguments = call.arguments
+    if arguments.env:
+        from runner.cli.own_environment import proven
+
+        return proven(call)
+    if arguments.script or arguments.rest or arguments.trials:
+        raise BadInput(
+            "`share` runs trials only for your own environment. Name that with --env, or `run` "
+            "the workload first and then share without it."
+        )
+    return call
 
 
 def _chooser(call: Call) -> Callable[[str], bool]:
@@ -101,7 +118,9 @@ def _offer(call: Call, is_chosen: Callable[[str], bool], *, may_be_empty: bool =
 
 
 def _workloads(arguments: Namespace, call: Call) -> set[str] | None:
-    return {*arguments.workload, *call.selection.files_workloads()} if arguments.workload else None
+    if not arguments.workload or arguments.script or arguments.rest:
+        return None
+    return {*arguments.workload, *call.selection.files_workloads()}
 
 
 def _tell(call: Call, sharing: "Sharing") -> int:
@@ -161,7 +180,7 @@ def _pull(call: Call) -> int:
         (each, suitability_of(each.record, gpu.card if gpu else None, failed_here))
         for each in received
     ]
-    document = {"pulled": [views.received_json(*pair) for pair in pairs]}
+    document = {"pulled": [views.received_json(*pair, program()) for pair in pairs]}
     call.show(document, views.received_document(pairs, program()))
     if any(each.smoke.interrupted for each in received):
         return INTERRUPTED

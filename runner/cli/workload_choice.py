@@ -48,6 +48,7 @@ def choose_workloads(arguments: Namespace, file: Entries | None) -> list[Workloa
         changes |= {"timeout": flags.timeout, "survive": flags.survive}
     if flags.symptom or flags.metric:
         changes |= {"symptom": flags.symptom or "metric", "metric": flags.metric}
+    changes |= {"test": arguments.test} if arguments.test else {}
     workloads = [
         _with_arguments(workload, arguments).model_copy(update=changes)
         for workload in _named(arguments, file, flags)

@@ -62,12 +62,14 @@ def run_matrix(request: RunRequest, context: Context) -> list[Run]:
     return runs
 
 
-def run_oldest(request: RunRequest, context: Context) -> OldestResult:
+def run_oldest(request: RunRequest, context: Context, *, climbs: bool) -> OldestResult:
     workloads = [each for each in request.workloads if not each.builtin] or request.workloads
     bundles = list(map(WorkloadBundle, workloads))
     with open_run("oldest", request.stacks, bundles, request.options, context) as opened:
         (scheduler,), on_begun = opened.schedulers, _keeping(request, opened)
-        found = find_oldest(request.stacks, bundles, scheduler, context.emit, on_begun)
+        found = find_oldest(
+            request.stacks, bundles, scheduler, context.emit, on_begun, climbs=climbs
+        )
         _finish_if_complete([found.run], opened)
     return found
 

@@ -7,7 +7,7 @@ from runner.bug_reports.builds import candidates, cards_of
 from runner.bug_reports.findings import Finding, cause_of, findings_for, subject_of
 from runner.bug_reports.reading import read_report
 from runner.bug_reports.workloads import nearest_workload
-from runner.model.bug_report import Report, ReportedStack
+from runner.model.bug_report import NOT_BUILT, Report, ReportedStack
 from runner.model.failure import Cause
 from runner.model.gpu import Card
 from runner.model.stack import Build
@@ -37,6 +37,11 @@ class Triage:
     workloads: Sequence[str]
     """The nearest first."""
     cards: Sequence[Card]
+
+    @property
+    def not_built(self) -> str | None:
+        """The name of the subject's framework, if no stack can hold that."""
+        return NOT_BUILT.get(self.subject.get("framework") or "") if self.subject else None
 
 
 def triage(data: bytes, name: str) -> Triage:
@@ -70,7 +75,9 @@ def _entries(report: Report, findings: Sequence[Finding]) -> tuple[list[Entry], 
     left_out: dict[str, None] = {}
     for stack in report.stacks:
         listed = [candidate for candidate in candidates(stack) if candidate.is_listed]
-        if not listed and (version := stack.get("version")):
+        if name := NOT_BUILT.get(stack.get("framework") or ""):
+            left_out[f"No stack can hold {name}."] = None
+        elif not listed and (version := stack.get("version")):
             left_out[f"No build of {stack.get('framework')} {version} is in the catalogue."] = None
         for candidate in listed:
             entry = entries.setdefault(candidate.build, Entry(candidate.build))

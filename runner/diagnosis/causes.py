@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from runner.diagnosis.known_causes import known_causes
 from runner.model.failure import Cause
 
 # For each cause: plain words, and what to do next.
@@ -175,7 +176,11 @@ _PATTERNS: tuple[tuple[Cause, str], ...] = (
         r"|unhandled (system|cuda) error|cuDNN Frontend error|cudaMalloc (retry )?failed",
     ),
 )
-_RULES = [(cause, re.compile(pattern, re.IGNORECASE)) for cause, pattern in _PATTERNS]
+_KNOWN = [(known.cause, "|".join(known.error)) for known in known_causes() if known.cause]
+_RULES = [
+    (cause, re.compile(pattern, re.IGNORECASE))
+    for cause, pattern in (*_PATTERNS[:-1], *_KNOWN, _PATTERNS[-1])
+]
 
 REFUSED_LAUNCH = re.compile(r"error.*(invalid (configuration )?argument|too many resources)")
 """The kernel never ran, so the context lives on and no Xid can be its."""

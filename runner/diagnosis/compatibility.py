@@ -17,9 +17,12 @@ _WORST_FIRST: tuple[Verdict, ...] = ("fails", "unknown", "caveat", "runs")
 def predict(contents: Contents, card: Card) -> Prediction:
     states, versions = rule_facts.states(contents, card), rule_facts.versions(contents, card)
     wording = rule_facts.wording(contents, card)
-    applying = [rule for rule in rules() if rule.applies(states, versions)]
+    applying = [rule.given(contents.packages) for rule in rules() if rule.applies(states, versions)]
     verdict = next(v for v in _WORST_FIRST if v == "runs" or any(r.verdict == v for r in applying))
-    grounds = tuple(rule.ground(wording) for rule in applying if rule.verdict == verdict)
+    deciding = [rule for rule in applying if rule.verdict == verdict]
+    # A known fault still holds where something else is not known.
+    deciding += [r for r in applying if (r.verdict, verdict) == ("caveat", "unknown") and r.error]
+    grounds = tuple(rule.ground(wording) for rule in deciding)
     notes = [rule for rule in applying if rule.verdict == "note" and verdict != "fails"]
     is_outdated = states["kernels"] == "unknown" and states["toolkit"] == "a generation behind"
     return Prediction(

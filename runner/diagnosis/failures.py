@@ -12,6 +12,7 @@ from runner.diagnosis.causes import (
     cause_of_line,
     cause_of_xid,
 )
+from runner.diagnosis.known_causes import known_cause
 from runner.diagnosis.log import ParsedLog, read_log
 from runner.diagnosis.signature import signature_of
 from runner.diagnosis.stack_traces import first_error_of_a_script, place_of
@@ -76,7 +77,10 @@ def explain(seen: Observation, line: str | None = None) -> Failure:
         advice = "It had stopped working before its deadline. The log's end shows where it waits."
         return failure_of(error.cause, error.line, summary="hung", advice=advice)
     failure = failure_of(_refined(error.cause, parsed, seen), error.line)
-    return failure.model_copy(update={"place": place_of(error.line, seen.log)})
+    details = {"place": place_of(error.line, seen.log)}
+    if known := known_cause(error.line, seen.log):
+        details |= {"advice": known.advice, "source": known.source}
+    return failure.model_copy(update=details)
 
 
 def is_beyond_recovery(error: ErrorLine) -> bool:

@@ -19,8 +19,8 @@ def with_inferred_cause(failure: Failure, seen: Observation, prediction: Predict
         return failure
     ground = accounts_for(prediction, failure.line)
     if ground and ground.cause == failure.cause:
-        return failure.model_copy(update={"advice": ground.reason})
-    if failure.cause == "arch_unsupported" and prediction.verdict == "runs":
+        return failure.model_copy(update={"advice": ground.reason, "source": None})
+    if failure.cause == "arch_unsupported" and prediction.verdict == "runs" and not failure.source:
         advice = "The framework has kernels for this GPU, so suspect code that was compiled apart."
         return failure.model_copy(update={"advice": advice})
     if failure.cause != "unknown":
@@ -31,7 +31,9 @@ def with_inferred_cause(failure: Failure, seen: Observation, prediction: Predict
     memory = seen.gpu_memory
     if memory and memory.total and memory.peak >= NEARLY_FULL * memory.total:
         advice = f"The GPU's memory was {memory.peak / memory.total:.1%} full. {SHORT_OF_MEMORY}"
-        return failure.model_copy(update={"advice": f"{advice} Try a smaller batch."})
+        return failure.model_copy(
+            update={"advice": f"{advice} Try a smaller batch.", "source": None}
+        )
     return failure
 
 
@@ -45,4 +47,4 @@ def is_unpredicted(failure: Failure, prediction: Prediction) -> bool:
 def _inferred(failure: Failure, prediction: Prediction, summary: str, advice: str) -> Failure:
     cause = prediction.cause or "arch_unsupported"
     changes = {"cause": cause, "summary": summary, "advice": advice, "is_inferred": True}
-    return failure.model_copy(update=changes)
+    return failure.model_copy(update=changes | {"source": None})

@@ -49,6 +49,8 @@ def judge(
         failure = explain(seen, hidden or matched)
     else:
         return "pass", None
+    if seen.cell:
+        failure = failure.model_copy(update={"summary": f"{failure.summary} in cell {seen.cell}"})
     # With no driver at all, CUDA calls it too old.
     is_driverless = failure.cause == "driver_too_old" or "stub library" in failure.line
     if failure.cause == "no_gpu_runtime" or (device == "cpu" and is_driverless):
@@ -101,7 +103,7 @@ def _why_it_did_not_run(seen: Observation, workload: Workload) -> Failure | None
         failure = failure_of("unknown", line, summary="could not start", advice=advice)
         return failure.model_copy(update={"has_started": False})
     if seen.not_run:
-        advice = "Run tests with their runner, and convert a notebook with `jupyter nbconvert`."
+        advice = "Run tests with their runner, and give a notebook as the script (--script)."
         return failure_of("unknown", seen.not_run, summary="nothing ran", advice=advice)
     is_tidy = seen.exit_code in (0, 4, 5) and not seen.python_raised  # as the runners then exit
     if is_tidy and (line := suite_output.why_none_ran(seen.log)):

@@ -11,6 +11,7 @@ from runner.model.versions import is_older, numbers, truncate
 
 _NOT_DATA_CENTRE = re.compile(r"(?i)geforce|titan|quadro|[gr]tx")
 _SERIES = {"gtx 16": re.compile(r"\b16[356]0"), "h20": re.compile(r"\bH20\b")}
+_IN_ARM_HOSTS = re.compile(r"\b(?:G[HB]\d+|DGX Spark|Jetson)\b")
 _MOST_EXTENSIONS_NAMED = 5
 
 
@@ -41,6 +42,7 @@ def states(contents: Contents, card: Card) -> dict[str, str]:
         "toolkit": _toolkit_state(toolkit, card),
         "driver": _driver_state(toolkit, card),
         "driver_knows_gpu": "no" if _predates(card) else "yes",
+        "host": "arm" if _IN_ARM_HOSTS.search(card.name) else "x86-64",
         "compat": _compat_state(contents.compat_driver, card),
         "series": next((name for name, sign in _SERIES.items() if sign.search(card.name)), "other"),
         "extensions": "unfit" if _unfit_extensions(contents, card) else "fit",
@@ -72,6 +74,7 @@ def wording(contents: Contents, card: Card) -> dict[str, object]:
         "capability": card.capability,
         "driver": card.driver,
         "needs": toolkit and _needed_driver(toolkit, card),
+        "first_branch": _first_branch(card.capability),
         "ships_with": toolkit and toolkit.ships_with,
     }
 
@@ -105,12 +108,17 @@ def _driver_state(toolkit: Toolkit | None, card: Card) -> str:
 
 
 @cache
-def _predates(card: Card) -> bool:
-    own = numbers(card.capability)
+def _first_branch(capability: str) -> int | None:
+    """Of the driver: the one that came with the first CUDA for such a card, from Volta on."""
+    own = numbers(capability)
     first = next((t for t in toolkits().values() if numbers(t.highest_capability) >= own), None)
-    if not (first and card.driver and own >= (7,)):
+    return numbers(first.ships_with)[0] if first and own >= (7,) else None
+
+
+def _predates(card: Card) -> bool:
+    if card.is_detected or card.name.startswith("Jetson"):  # whose drivers are numbered apart
         return False
-    return numbers(card.driver)[0] < numbers(first.ships_with)[0]
+    return bool(card.driver and numbers(card.driver)[0] < (_first_branch(card.capability) or 0))
 
 
 def _compat_state(compat_driver: str | None, card: Card) -> str:

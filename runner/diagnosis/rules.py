@@ -1,7 +1,7 @@
 """The rules in data/rules.toml, and when one applies."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -28,6 +28,16 @@ class Rule:
     error: str | None = None
     topic: Literal["rnn"] | None = None
     """What a note needs to be of interest."""
+    cured_by: dict[str, str] = field(default_factory=dict)
+    """Packages, each with the range of its versions that has no such fault."""
+
+    def given(self, packages: Mapping[str, str]) -> "Rule":
+        """The rule itself, or a note that one of these packages cures it."""
+        for name, span in self.cured_by.items():
+            if _is_in(packages.get(name), span):
+                reason = f"Your {name} {packages[name]} cures a known fault of this build here."
+                return replace(self, verdict="note", reason=reason)
+        return self
 
     def applies(self, states: Mapping[str, str], versions: Mapping[str, str | None]) -> bool:
         for fact, wanted in self.when.items():

@@ -13,7 +13,7 @@ Json = Dict[str, Any]
 _CONTEXT_MIB = 50  # less than any CUDA context takes
 _GPU_ERROR = re.compile(r"(?i)cuda (runtime )?error|_STATUS_")
 _OUT_OF_MEMORY = re.compile(r"(?i)out ?of ?memory|ALLOC_FAILED")
-_MOST_KEPT = 16
+_MOST_KEPT, _MOST_TESTS = 16, 20000
 
 
 class Notes:
@@ -63,6 +63,8 @@ class Notes:
             "switches": switches,
             "python_raised": self._has_raised(),
             "usage": self._usage(),
+            "tests": self._tests(),
+            "cell": ([None, *self.values("cell")])[-1],
             "python_began": bool(commands),
             "other_python": next(iter(self.values("other_python")), None),
             "imported": sorted(set(self.values("imported"))),
@@ -92,6 +94,20 @@ class Notes:
             peaks = [note["usage"][key] for note in noted if key in note["usage"]]
             total[key] = max(peaks, default=None)
         return dict(total, draws=own[-1].get("draws"))
+
+    def _tests(self) -> List[Json]:
+        """A failure in a test's teardown comes after its pass. Of too many, only failures stay."""
+        found: Dict[str, Json] = {}
+        for test in self.values("test"):
+            if (
+                found.get(test["id"], {}).get("outcome") != "failed"
+                or test["outcome"] == "unfinished"
+            ):
+                found[test["id"]] = test
+        tests = list(found.values())
+        if len(tests) > _MOST_TESTS:
+            tests = [each for each in tests if each["outcome"] in ("failed", "unfinished")]
+        return tests[:_MOST_TESTS]
 
     def _switches(self) -> Json:
         """A switch is in effect only if every note of every process says so."""

@@ -16,6 +16,7 @@ TRACE_VARIABLE, CHECKS_VARIABLE = "CUDAMATRIX_TRACE", "CUDAMATRIX_CHECKS"
 """Both hold options for the tracer. The second belongs to the workload, and not to a method."""
 IMPORTS_VARIABLE = "CUDAMATRIX_NOTE_IMPORTS"
 PREFIX_VARIABLE = "CUDAMATRIX_PREFIX"
+_PYTEST = "_pytest.config"
 _GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
@@ -76,7 +77,8 @@ class Watcher:
             self._seed_module(name)
 
     def after_import(self, name: str) -> None:
-        self._seed_module(name)
+        if name in seeds.MODULES:
+            self._seed_module(name)
         if name in self._described:
             note(loaded=self._described[name])
         if name == "torch" and not self.is_template:
@@ -108,7 +110,7 @@ class Watcher:
         if self.framework:
             self.requested.append(name)
         self._note_import(name)
-        if name not in seeds.MODULES:
+        if name not in seeds.MODULES and name != _PYTEST:
             return None
         finders = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
@@ -126,6 +128,8 @@ class Watcher:
             if name in FRAMEWORKS:
                 with contextlib.suppress(Exception):
                     self._described[name] = loaded.describe(module, earlier)
+            if name == _PYTEST:  # a variable would also reach a Python that lacks the plug-in
+                vars(module)["default_plugins"] += (__package__ + ".pytest_results",)
             self.after_import(name)
 
         return execute_and_note

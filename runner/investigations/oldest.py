@@ -13,6 +13,7 @@ from runner.diagnosis.stack_prediction import StackPrediction, predict_for
 from runner.execution.trials import Trials
 from runner.investigations.cells import Cell, Run
 from runner.investigations.matrix import OnBegun, add_cells, fill_cells, new_run, tally
+from runner.investigations.newest import Upgrade, climb
 from runner.model.events import Emit, Event
 from runner.model.failure import Failure
 from runner.model.gpu import Gpu
@@ -49,6 +50,8 @@ class OldestResult:
     """The oldest that passed `smoke`, of those that the workloads failed in."""
     code_limit: CodeLimit | None = None
     is_finished: bool = False
+    upgrade: Upgrade | None = None
+    """Only where the newest is sought too."""
 
     @property
     def verdict(self) -> Literal["found", "none", "inconclusive"]:
@@ -72,6 +75,8 @@ def find_oldest(
     trials: Trials,
     emit: Emit,
     on_begun: OnBegun = lambda run, cell: None,
+    *,
+    climbs: bool = False,
 ) -> OldestResult:
     """`releases` are given oldest first. After Ctrl-C the result holds what is known."""
     found, gpu = OldestResult(new_run(trials, bundles), releases), trials.run.gpu
@@ -80,7 +85,8 @@ def find_oldest(
         found.ruled_out = [each for each in predictions if _cannot_run(each, gpu)]
 
     def run_workloads(stack: Stack) -> list[Cell]:
-        cells = add_cells(found.run, stack, bundles)
+        known = [cell for cell in found.run.cells if cell.stack is stack]
+        cells = known or add_cells(found.run, stack, bundles)
         if pending := found.run.pending(stack):
             fill_cells(found.run, stack, bundles, trials, on_begun)
             emit(Event("done", tally(pending, found.run), stack.id))
@@ -98,6 +104,13 @@ def find_oldest(
     smoke = WorkloadBundle(Workload(name="smoke", builtin="smoke", folder=folder))
     try:
         _search(found, run_workloads, partial(run_once, bundle=smoke, gpu=gpu))
+        if climbs and found.oldest:
+            found.upgrade = Upgrade(found.oldest)
+            ruled_out = {each.stack.id for each in found.ruled_out}
+            newer = releases[releases.index(found.oldest) + 1 :]
+            climb(
+                found.upgrade, [s for s in newer if s.id not in ruled_out], found.run, run_workloads
+            )
         if found.verdict == "none" and gpu and (refusal := _oldest_refusal(found)):
             emit(Event("notice", "None runs it. Now on the CPU, for the last that it takes."))
             bundle = next(each for each in bundles if each.workload is refusal.workload)

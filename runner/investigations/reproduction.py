@@ -22,7 +22,7 @@ from runner.search.rates import rate_ruled_out
 from runner.workloads.bundle import WorkloadBundle
 
 _MOST_UNRELATED = 10
-_PASSES_BEFORE_CHECKS, _SECONDS_TO_CHECK = 3, 120.0
+_PASSES_BEFORE_CHECKS, _LONG_SECONDS, _SECONDS_TO_CHECK = 3, 20, 120.0
 
 
 @dataclass
@@ -143,7 +143,7 @@ class Reproducer:
 
     def _has_wrong_operator(self, baseline: Variant, passed: TrialResult) -> bool:
         """A crash that comes at random gets a few trials first, unless those are long."""
-        is_long = passed.observation.duration > _SECONDS_TO_CHECK / 2
+        is_long = passed.observation.duration > _LONG_SECONDS
         due = min(_PASSES_BEFORE_CHECKS, self.found.goal.passes_to_clear)
         if not self.checks_operators or (self.found.passes < due and not is_long):
             return False

@@ -9,6 +9,8 @@ Claim = Literal["fails", "works"]
 FIELDS = ("framework", "version", "cuda", "cudnn", "python", "gpu", "driver")
 """Of a reported stack. `cuda` is only ever the one that the framework was built with."""
 OTHER_FIELDS = ("capability", "toolkit", "driver_cuda", "image", "variant", "os")
+NOT_BUILT = {"tensorflow": "TensorFlow", "jax": "JAX"}
+"""The frameworks whose reports are read, though no stack can hold them."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,17 @@ class ReportedStack:
 
 
 @dataclass(frozen=True)
+class Snippet:
+    code: str
+    line: Line
+    """Its first."""
+
+
+@dataclass(frozen=True)
 class Report:
     stacks: tuple[ReportedStack, ...]
     """The opener's first."""
     tells_of_failure: bool
     doubts: tuple[StatedValue, ...] = ()
     """Values that cannot be right, and so were left out."""
+    snippet: Snippet | None = None

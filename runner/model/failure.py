@@ -34,6 +34,8 @@ class Failure(Record):
     line: str
     """That error as it was printed."""
     advice: str
+    source: str | None = None
+    """Of the advice, where it is the remedy of a known cause."""
     is_inferred: bool = False
     """The cause comes from the prediction, since the error itself names none."""
     place: str | None = None

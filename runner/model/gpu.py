@@ -16,6 +16,8 @@ class Card:
     capability: str
     driver: str | None = None
     on_windows: bool = False
+    is_detected: bool = False
+    """Its driver has listed it, and so knows it."""
 
     def __str__(self) -> str:
         driver = f", driver {self.driver}" if self.driver else ""
@@ -39,4 +41,4 @@ class Gpu(Record):
 
     @property
     def card(self) -> Card:
-        return Card(self.name, self.capability, self.driver, self.on_windows)
+        return Card(self.name, self.capability, self.driver, self.on_windows, is_detected=True)

@@ -28,7 +28,9 @@ FileName = Annotated[str, StringConstraints(pattern=r"^[^/\x00-\x1f]+$")]
 class Passes(Record):
     workload: str
     builtin: str | None
-    """With its arguments. None for a workload of the user's own, of which only the name is told."""
+    """With its arguments. None for a workload of the user's own."""
+    command: str | None = None
+    """Of one of the user's own, without secrets, home folders or the values of variables."""
     trials: Annotated[int, Field(ge=1)]
     seconds: float
     rate_ruled_out: float

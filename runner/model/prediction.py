@@ -1,12 +1,16 @@
 """What a stack holds, as far as that decides whether it can run, and what is expected of it."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from packaging.utils import canonicalize_name
 
 from runner.model.failure import Cause
 from runner.model.stack import Build, Stack
 
 Verdict = Literal["runs", "caveat", "unknown", "fails"]
+_LOWER_BOUND = re.compile(r"([\w.-]+) *(?:==|>=|~=) *(\d+(?:\.\d+)*)")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Contents:
     extensions: dict[str, Kernels] = field(default_factory=dict)
     compat_driver: str | None = None
     """The version of the driver library in an image's cuda-compat package."""
+    packages: dict[str, str] = field(default_factory=dict)
+    """The versions of those that are installed, or the lowest that the stack's pins allow."""
 
     @classmethod
     def of(cls, build: Build, cudnn: str | None = None) -> "Contents":
@@ -41,7 +47,11 @@ class Contents:
     @classmethod
     def listed_for(cls, stack: Stack) -> "Contents":
         """What the catalogue says, without a look inside."""
-        return cls.of(stack.build, stack.cudnn) if stack.build else cls()
+        if stack.build is None:
+            return cls()
+        pins = map(_LOWER_BOUND.match, (*stack.request.constraints, *stack.request.pip))
+        packages = {str(canonicalize_name(pin[1])): pin[2] for pin in pins if pin}
+        return replace(cls.of(stack.build, stack.cudnn), packages=packages)
 
 
 @dataclass(frozen=True)

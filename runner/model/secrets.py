@@ -171,6 +171,10 @@ def without_secrets(text: str) -> str:
     return CONDA_TOKEN.sub(f"/t/{MASK}", text)
 
 
+def without_homes(text: str) -> str:
+    return re.sub(r"(?<![\w/.])/(?:(?:home|Users)/[\w.@-]+|root(?![\w.@-]))", "~", text)
+
+
 def has_login(text: str) -> bool:
     return bool(re.search(r"https?://[^/\s$]+@", text) or CONDA_TOKEN.search(text))
 

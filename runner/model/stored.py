@@ -11,7 +11,7 @@ from runner.model.lock import Lock
 from runner.model.stack import StackFacts
 
 Status = Literal["pass", "flaky", "fail", "unavailable", "skipped", "error"]
-SearchKind = Literal["bisect", "culprits", "measured", "mitigate", "locate", "shrink"]
+SearchKind = Literal["bisect", "culprits", "measured", "mitigate", "locate", "shrink", "range"]
 ANY_SEED = 2**32
 """Stands for a trial's seed in a stored replay command."""
 

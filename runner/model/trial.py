@@ -59,6 +59,17 @@ class GpuMemory(Record):
     """Only of a trial that did not end well."""
 
 
+class CaseResult(Record):
+    """One test of a suite, or a file of tests that could not be imported."""
+
+    id: str
+    outcome: str
+    """`passed`, `failed`, `skipped` or `unfinished`; a plug-in may add others."""
+    seconds: float = 0.0
+    error: str = ""
+    place: str | None = None
+
+
 class Observation(Record):
     """What the agent in the stack saw of one process."""
 
@@ -113,6 +124,9 @@ class Observation(Record):
     """None if no Python of the command came to its end."""
     printed: tuple[Series, ...] = ()
     """Only of a trial whose numbers are compared."""
+    tests: tuple[CaseResult, ...] = ()
+    cell: int | None = None
+    """The cell of a notebook in which it ended, if that was not the end of the last."""
     gpu_memory: GpuMemory | None = None
     xids: tuple[int, ...] = ()
 
@@ -176,6 +190,8 @@ class TrialSummary:
     not_finite: str | None = None
     last_values: tuple[tuple[str, float], ...] = ()
     usage: Usage | None = None
+    tests: tuple[CaseResult, ...] = ()
+    cell: int | None = None
 
     @classmethod
     def of(cls, result: TrialResult) -> "TrialSummary":
@@ -193,6 +209,8 @@ class TrialSummary:
             shared(result.not_finite),
             shared(result.last_values),
             seen.usage if result.outcome == "pass" else None,
+            seen.tests,
+            seen.cell,
         )
 
 

@@ -61,6 +61,8 @@ class Workload(Record):
     timeout: float | None = None
     survive: float | None = None
     match: str | None = None
+    test: str | None = None
+    """The one test of its suite that is run."""
     symptom: Symptom = "crash"
     metric: str | None = None
     """A regular expression whose group is a number."""

@@ -13,6 +13,7 @@ from runner.model.base import digest, shared
 from runner.model.failure import Failure
 from runner.model.gpu import Gpu
 from runner.model.known_good import Evidence, GpuModel, KnownGood, Passes, SharedStack
+from runner.model.secrets import without_homes
 from runner.model.stack import StackFacts
 from runner.model.stored import TestedStack
 from runner.model.trial import COUNTED, TrialResult, distinct_draws
@@ -41,10 +42,11 @@ class TrialEvidence(NamedTuple):
     duration: float
     used_gpu: bool | None
     random_states: tuple[str, ...]
+    command: str | None
 
     @classmethod
-    def of(cls, trial: TrialResult) -> "TrialEvidence":
-        fields: dict[str, Any] = vars(trial.observation) | vars(trial)
+    def of(cls, trial: TrialResult, command: str | None = None) -> "TrialEvidence":
+        fields: dict[str, Any] = vars(trial.observation) | vars(trial) | {"command": command}
         if trial.not_finite and not trial.failure:
             fields["failure"] = not_finite_failure(trial.not_finite)
         return cls(*(shared(fields[name]) for name in cls._fields))
@@ -100,9 +102,11 @@ def _is_of_the_gpu(failure: Failure | None) -> bool:
 def evidence_by_stack(store: ResultStore) -> list[StackEvidence]:
     """One for each build that has run. The one that ran last comes last."""
     by_image = {stack.image: StackEvidence(stack) for stack in store.tested_stacks()}
+    commands = {(a.run_id, text.name): text.command for a in store.answers() for text in a.texts}
     for trial in store.without_logs():
         if trial.image in by_image and trial.outcome in COUNTED and trial.is_as_written:
-            by_image[trial.image].trials.append(TrialEvidence.of(trial))
+            command = None if trial.builtin else commands.get((trial.run_id, trial.workload))
+            by_image[trial.image].trials.append(TrialEvidence.of(trial, command))
     found = (tested for tested in by_image.values() if tested.trials)
     return sorted(found, key=lambda tested: tested.trials[-1].finished)
 
@@ -170,9 +174,11 @@ def _evidence(first_trial: str, trials: Sequence[TrialEvidence]) -> Evidence:
 def _passes(trials: Sequence[TrialEvidence]) -> Passes:
     seconds = [trial.duration for trial in trials]
     draws = distinct_draws([trial.random_states for trial in trials])
+    command = next(filter(None, (trial.command for trial in reversed(trials))), None)
     return Passes(
         workload=trials[0].workload,
         builtin=trials[0].builtin,
+        command=command and without_homes(command),
         trials=len(seconds),
         seconds=round(sum(seconds), 1),
         rate_ruled_out=math.ceil(rate_ruled_out(draws) * 10_000) / 10_000,

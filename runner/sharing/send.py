@@ -155,7 +155,7 @@ def _why_not_to_share(lock: Lock, masker: Masker) -> str | None:
 
 
 def _masked(record: KnownGood, masker: Masker) -> KnownGood:
-    """The names and arguments of its workloads are the only free text in it."""
+    """The names and commands of its workloads are the only free text in it."""
     return record.model_copy(update={"evidence": tuple(map(masker.in_record, record.evidence))})
 
 

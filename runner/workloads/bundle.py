@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.engines.session import GUEST_PACKAGE
+from runner.guest.pytest_results import TEST_VARIABLE
 from runner.guest.unrun import runner_of_tests
 from runner.guest.watcher import CHECKS_VARIABLE
 from runner.guest.workloads import parameters
@@ -19,6 +20,7 @@ from runner.model.trial import TrialSpec
 from runner.model.workload import Workload
 from runner.stacks.matrix.patterns import for_search
 from runner.workloads import scripts
+from runner.workloads.notebooks import check_has_code
 from runner.workloads.sent_files import SentFiles
 from runner.workloads.snapshot import Snapshot
 
@@ -59,6 +61,7 @@ class WorkloadBundle:
         self._argv = () if workload.builtin else self._users_argv()
         self.not_sent = self.sent.mentioned_but_not_sent()
         settings = workload.model_dump(mode="json", include=_WHAT_IT_TESTS)
+        settings |= {"test": workload.test} if workload.test else {}
         if workload.symptom != "crash":
             settings |= workload.model_dump(include=_OF_A_SYMPTOM)
         files = {name: digest(content.hex()) for name, content in self.sent.contents.items()}
@@ -68,6 +71,10 @@ class WorkloadBundle:
     def file_names(self) -> set[str]:
         """Of all the user's files that a trial has, from its working folder."""
         return {*self.sent.contents, *(self.snapshot.names if self.snapshot else ())}
+
+    @property
+    def runs_pytest(self) -> bool:
+        return any(re.search(r"(^|[\s/])py\.?test($|\s)", word) for word in self._argv)
 
     def spec(self, workload: Workload, framework: str | None, on_gpu: bool) -> TrialSpec:
         """`workload` is the bundle's own, or that with a variant's settings."""
@@ -81,7 +88,7 @@ class WorkloadBundle:
             argv=argv,
             deadline=workload.survive or workload.timeout or timeout,
             looks_for_hang=bool(workload.survive or not (workload.timeout or workload.builtin)),
-            env=workload.env | (_checks(workload, on_gpu) if workload.checks_operators else {}),
+            env=workload.env | _for_the_guest(workload, on_gpu),
             reads_numbers=workload.symptom == "numbers" and not workload.checks_operators,
             keep=for_search(pattern) if (pattern := workload.match or workload.metric) else None,
             fork_from=framework if workload.isolation == "fork" else None,
@@ -120,6 +127,10 @@ class WorkloadBundle:
         for place, word in enumerate(words):
             after = words[place + 1 :] if _PYTHON.fullmatch(word) else ()
             name = next((w for w in after if w in ("-m", "-c") or not w.startswith("-")), "")
+            if name.endswith(".ipynb"):
+                raise BadInput(
+                    f"`{word} {name}` would run none of its cells. Give --script {name}."
+                )
             program = _program_for(self.workload.folder / name)
             if "-m" in program:
                 raise BadInput(
@@ -167,16 +178,16 @@ class WorkloadBundle:
 
 def _program_for(script: Path) -> tuple[str, ...]:
     if script.suffix == ".ipynb":
-        raise BadInput(
-            f"{script.name} is a notebook, and Python would run none of its cells. Make a script "
-            f"of it with `jupyter nbconvert --to script {shlex.quote(script.name)}`, and run that."
-        )
+        check_has_code(script)
+        return "python", "-m", f"{GUEST_PACKAGE}.run_notebook"
     if script.suffix == ".sh":
         return ("bash",)
     runner = runner_of_tests(script)
     return ("python", "-m", runner) if runner else ("python",)
 
 
-def _checks(workload: Workload, on_gpu: bool) -> dict[str, str]:
+def _for_the_guest(workload: Workload, on_gpu: bool) -> dict[str, str]:
     options = {"checks": "cuda" if on_gpu else "cpu", "tolerance": workload.tolerance}
-    return {CHECKS_VARIABLE: json.dumps(options | {"follows_forward": True})}
+    checks = workload.checks_operators and json.dumps(options | {"follows_forward": True})
+    variables = {CHECKS_VARIABLE: checks, TEST_VARIABLE: workload.test}
+    return {name: value for name, value in variables.items() if value}

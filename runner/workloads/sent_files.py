@@ -11,7 +11,7 @@ from runner.guest.watcher import FRAMEWORKS
 from runner.model.errors import BadInput
 from runner.model.units import format_size
 from runner.model.workload import Workload
-from runner.workloads import scripts
+from runner.workloads import notebooks, scripts
 
 MAX_BYTES = 32_000_000
 _OUTSIDE = "_outside"
@@ -68,12 +68,14 @@ class SentFiles:
         pending, imported = [first], set[str]()
         for path in pending:
             name, is_python = self._name_of(path), path.suffix == ".py"
-            if path in self._visited or (name in self._copied and not is_python):
+            is_notebook = path.suffix == ".ipynb"
+            if path in self._visited or (name in self._copied and not (is_python or is_notebook)):
                 continue
             self._visited.add(path)
-            content, is_sent = self._read(path), name not in self._copied
+            content = notebooks.without_outputs(path) if is_notebook else self._read(path)
+            is_sent = name not in self._copied
             self.contents |= {name: content} if is_sent else {}
-            module = parsed(content if is_python else b"")
+            module = notebooks.as_module(path) if is_notebook else parsed(content * is_python)
             is_settings = path.suffix in _SETTINGS and len(content) < _LARGEST_SETTINGS
             words = _WORD.findall(content.decode(errors="replace")) if is_settings else ()
             for text in {*scripts.strings(module), *words}:

@@ -1,15 +1,20 @@
 """Sharing small images between two real engines, through a real registry and by file."""
 
+import io
 import json
+import shlex
 import shutil
 import subprocess
 import uuid
+import zipfile
+from pathlib import Path
 
 import docker
 import pytest
 
 from tests.support.docker import build
 from tests.support.registry import LOGIN
+from tests.support.wheels import wheel
 
 SECRET = "s3cret-" + "canary"
 
@@ -199,3 +204,32 @@ def test_local_stack_is_exported_and_not_pushed(project, index):
     assert all(
         "only on the CPU" in (folder / n).read_text() for n in ("README.md", "environment.yml")
     )
+
+
+def test_environment_made_by_hand_is_rebuilt_proven_and_repeated(project, index, colleague, base):
+    project.env["CUDAMATRIX_BASE"] = base
+    old = wheel("helper", "1.0", {"helper.py": "OLD = 1"})
+    for each in (old, wheel("helper", "2.0", {"helper.py": ""})):
+        index.add(each)
+    project("build", "--torch", "1.6.0", "--engine", "local")
+    (own,) = Path(project.env["CUDAMATRIX_CACHE"]).glob(
+        "*/stacks/torch1.6.0-*py3.7-????????????/env"
+    )
+    own = shutil.copytree(own, project.folder.parent / "own", symlinks=True)
+    zipfile.ZipFile(io.BytesIO(old[1])).extractall(own / "lib/python3.7/site-packages")
+    for each in (project, colleague):
+        each.write("train.py", "import torch\nfrom helper import OLD")
+    project("snapshot", "good.json", "--env", own)
+    share = "share save", "a.tar", "--allow-cpu", "--trials", 1, "--env"
+    assert "Say what proves" in project("share", "save", *share[1:], own, code=2).stderr
+
+    command = "--", "python", "train.py", "/home/ada/data", "--token", SECRET
+    (record,) = project.json(*share, "good.json", "--project", ".", *command)["shared"]
+    (passes,) = record["evidence"][0]["workloads"]
+    assert passes["command"] == "python train.py ~/data --token ***"
+    (pulled,) = colleague.json("share pull", project.folder / "a.tar", code=None)["pulled"]
+    (cell,) = colleague.cells("--trials", 1, *shlex.split(pulled["repeat"][0])[4:])
+    assert cell["status"] == "pass"
+
+    refused = project.json(*share, own, "--", "python", "-c", "1 / 0", code=3)["refused"]
+    assert "ZeroDivisionError" in refused[0]["reason"]

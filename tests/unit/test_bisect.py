@@ -7,6 +7,7 @@ import statistics
 import pytest
 
 from runner.investigations.bisect import bisect
+from runner.investigations.tests import differing_tests
 from runner.model.errors import StackUnavailable
 from runner.search.change import Goal
 from runner.stacks.axes import Axis
@@ -219,3 +220,19 @@ def test_passes_that_left_the_gpu_idle_or_repeated_one_draw_are_noted():
     assert (plain.has_idle_passes, plain.with_own_seed) == (False, set())
     odd = search(FakeTrials(lambda variant, chance: passed(used_gpu=False, random_states=("a",))))
     assert (odd.has_idle_passes, odd.with_own_seed) == (True, {"train"})
+
+
+def test_suite_is_followed_by_the_test_that_begins_to_fail():
+    def behave(variant, _):
+        is_new = variant.stack is STACKS[-1]
+        outcomes = {"always": "failed", "fixed": "passed" if is_new else "failed"}
+        tests = [{"id": f"a.py::{name}", "outcome": each} for name, each in outcomes.items()]
+        own = (
+            {"id": "b.py", "outcome": "failed"}
+            if is_new
+            else {"id": "b.py::x", "outcome": "passed"}
+        )
+        return raised("AssertionError", tests=[*tests, own])
+
+    found = differing_tests([STACKS[0], STACKS[-1]], bundle(), FakeTrials(behave))
+    assert found == ["b.py::x", "a.py::fixed"]

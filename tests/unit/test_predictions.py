@@ -35,8 +35,14 @@ def outcome(contents, gpu, driver=None):
         ("1.9.0/10.2", "RTX 2080", None, "runs"),  # through its 7.0 code
         ("1.7.1/11.0", "RTX 3090", None, "runs"),
         ("2.0.1/11.8", "RTX 4090", None, "runs"),
-        ("2.9.0/13.0", "GB10", "580.82", "runs"),
-        ("2.11.0/13.0", "Jetson Orin", None, "runs"),
+        ("2.9.0/13.0", "GB10", "580.82", "unknown arm-host"),
+        ("2.11.0/13.0", "Jetson Orin", None, "unknown arm-host"),
+        ("2.2.2/12.1", "NVIDIA GH200 480GB", None, "unknown arm-host"),
+        ("2.8.0/12.8", "GB200", None, "unknown arm-host"),
+        ("2.8.0/12.8", "B200", None, "runs"),
+        ("2.8.0/12.8", "RTX 5090", "565.77", "fails driver-older-than-gpu"),
+        ("2.8.0/12.8", "RTX 5090", "570.86", "runs"),
+        ("2.0.1/11.8", "RTX 4090", "470.86", "fails driver-older-than-gpu"),
         ("2.4.0/12.4", "Jetson Orin", None, "fails jetson"),
         ("1.13.1/11.7", "H100", None, "fails no-kernels"),
         ("2.6.0/12.6", "B200", None, "fails no-kernels"),
@@ -61,7 +67,7 @@ def outcome(contents, gpu, driver=None):
         ("2.0.1/11.7", "RTX 4090", None, "caveat cufft-on-ada"),
         ("2.3.0/12.1", "NVIDIA H20", None, "caveat cublas-on-h20"),
         ("2.3.0/12.1", "H200", None, "runs"),
-        ("2.9.1/12.8", "GB10", None, "caveat nvrtc-on-gb10"),
+        ("2.9.1/12.8", "GB10", None, "unknown arm-host nvrtc-on-gb10"),
         ("1.6.0/10.2", "T4", "440.33", "runs"),
         ("1.6.0/10.2", "T4", "440", "runs"),
         ("1.6.0/10.2", "T4", "435.21", "fails driver-too-old"),
@@ -118,6 +124,19 @@ def test_what_else_is_installed_counts():
         outcome(replace(wheel("2.8.0/12.6"), cudnn="9.11.0"), "V100")
         == "fails cudnn-dropped-the-gpu"
     )
+
+
+def test_driver_that_lists_a_card_knows_it():
+    card = replace(card_named("RTX 4090", "515.76"), is_detected=True)
+    assert predict(wheel("2.0.1/11.8"), card).verdict == "runs"
+
+
+@pytest.mark.parametrize(
+    ("pin", "verdict"), [("==12.4.5.8", "runs"), (">=12.3.4.1", "runs"), ("<13", "caveat")]
+)
+def test_package_can_cure_a_caveat(project, pin, verdict):
+    flags = "--torch", "2.3.0", "--gpu-model", "H20", "--pip", f"nvidia_cublas_cu12{pin}"
+    assert project.json("check", *flags, code=None)["predictions"][0]["verdict"] == verdict
 
 
 def test_rare_defect_is_a_note_and_no_caveat():

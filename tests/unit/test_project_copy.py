@@ -288,9 +288,9 @@ def test_file_of_tests_gets_a_runner(project, name, text, runner):
 @pytest.mark.parametrize(
     ("keys", "cure"),
     [
-        ({"script": "ran.ipynb", "command": None}, "nbconvert"),
-        ({"command": ["python", "ran.ipynb"]}, "nbconvert"),
-        ({"command": ["ran.ipynb"]}, "nbconvert"),
+        ({"script": "ran.ipynb", "command": None}, "no cell of code"),
+        ({"command": ["python", "ran.ipynb"]}, "Give --script ran.ipynb"),
+        ({"command": ["ran.ipynb"]}, "no cell of code"),
         ({"command": "python3 -u test_a.py | tee log"}, "python -m pytest test_a.py"),
     ],
 )

@@ -40,7 +40,8 @@ def explain_alone(found: Reproduction, judge: EnvironmentJudge, maker: AxisMaker
 def _go_back(result: Comparison, maker: AxisMaker) -> str | None:
     if result.judge.bundle.workload.needs_reference:
         return "`bisect --good` with its reference finds which difference matters."
-    if result.judge.failure and result.judge.failure.cause not in _OF_PACKAGES:
+    failure, is_of_torch = result.judge.failure, result.judge.bundle.workload.checks_operators
+    if is_of_torch or (failure and failure.cause not in _OF_PACKAGES):
         return "Such a failure seldom comes from another package. `bisect --torch` tries releases."
     if why_not := find_good_past(result):
         return why_not

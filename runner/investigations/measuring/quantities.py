@@ -21,6 +21,7 @@ _FLOORS = {"slow": 0.02, "memory": 50.0, "gpu-memory": 10.0, "metric": 1e-12}
 _METRIC_MOVES, _PAIRS_FOR_A_METRIC = 0.01, 10
 _RISK_TO_GO_ON = 0.3
 _BUSY = 0.25  # the share of its time that a trial waits for a core
+_STRICTER_WHEN_BUSY = 50  # waits come in bursts, which the test's normal noise does not allow for
 _SUMMARIES = {"slow": "slower", "memory": "more memory", "gpu-memory": "more GPU memory"}
 _LACKS = {
     "metric": "It printed nothing that --metric matches. Check the pattern against its output.",
@@ -85,9 +86,9 @@ class Quantities:
         found.ratio = (
             estimate([math.log(b / a) for a, b in pairs], self._risk) if is_positive else None
         )
-        found.answer = self._decide(found, least, self._risk)
         waits = self._waits[-2 * len(found.values[0]) :]
         found.caveat = "busy" if waits and statistics.median(waits) > _BUSY else None
+        found.answer = self._decide(found, least, self._risk)
 
     def _differences(self, found: Compared) -> list[float]:
         return [b - a for a, b in zip(*self._logs(found), strict=True)]
@@ -99,6 +100,8 @@ class Quantities:
         smallest = workload.min_change or (_METRIC_MOVES if workload.metric else MIN_CHANGE)
         least, most = max(least, math.log1p(smallest)), max(2 * least, math.log1p(2 * usual))
         answer = decide(differences, least, most, risk)
+        if answer == "different" and found.caveat == "busy":
+            answer = decide(differences, least, most, risk / _STRICTER_WHEN_BUSY)
         if workload.metric and len(differences) >= _PAIRS_FOR_A_METRIC and answer != "different":
             return "same" if decide(differences, most / 2, most, risk) == "same" else answer
         return answer

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.guest.notebooks import cells_in, install_lines
 from runner.model.errors import BadInput
 from runner.model.text_files import read_text, shown
 from runner.stacks.declared import pixi
@@ -13,12 +12,11 @@ from runner.stacks.declared.dockerfiles import read_dockerfile
 from runner.stacks.declared.locks import LOCKS, read_locked
 from runner.stacks.environments.files import MOST_MEGABYTES
 from runner.stacks.project import python_project, requirement_files
-from runner.stacks.project.install_commands import read_installs
+from runner.stacks.project.notebooks import read_notebook
 from runner.stacks.project.packages import ProjectRequirements
 
 _DOCKERFILES = ("Dockerfile", "docker/Dockerfile", ".devcontainer/Dockerfile")
 _PYTHON_VERSION = ".python-version"
-_NOTEBOOK_MEGABYTES = 100  # most of one is its pictures
 _HAS_TORCH = re.compile(r'(?m)^name = "torch"')
 
 
@@ -83,22 +81,11 @@ def _read(path: Path, requirements: ProjectRequirements, project: Path | None) -
     elif "dockerfile" in path.name.lower():
         read_dockerfile(path, requirements)
     elif path.suffix == ".ipynb":
-        _read_notebook(path, requirements)
+        read_notebook(path, requirements)
     elif path.name == _PYTHON_VERSION:
         _read_python_version(path, requirements)
     else:
         requirement_files.read_into(path, requirements, project)
-
-
-def _read_notebook(path: Path, requirements: ProjectRequirements) -> None:
-    try:
-        cells = cells_in(read_text(path, _NOTEBOOK_MEGABYTES))
-    except ValueError as error:
-        raise BadInput(f"{shown(path)} is no notebook: {error}. Save it from Jupyter.") from None
-    for number, source in cells:
-        for line in install_lines(source):
-            origin = f"{shown(path)}, cell {number}"
-            read_installs(line, origin, path.parent, requirements, reads_files=True)
 
 
 def _read_python_version(path: Path, requirements: ProjectRequirements) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, product
 from pathlib import Path
@@ -13,6 +13,7 @@ from runner.model.events import Emit, Event
 from runner.model.stack import Framework, Stack, StackRequest
 from runner.model.versions import is_within
 from runner.stacks.builds.resolve import NeverBuilt, Resolver
+from runner.stacks.locking.pip_rules import by_name
 from runner.stacks.matrix import values
 from runner.stacks.matrix.schema import (
     ExcludeEntry,
@@ -37,6 +38,8 @@ class Entries:
     where: Callable[[Sequence[str | int]], str]
     requirements: Mapping[int, ProjectRequirements] = field(default_factory=dict)
     """What the files of packages ask for, by the place of the stack that has them."""
+    tools: Collection[str] = ()
+    """The packages that run the workloads, such as pytest. Each stack that is built gets them."""
 
     def __post_init__(self) -> None:
         self.check_size(len(self.content.workloads))
@@ -59,7 +62,12 @@ class Entries:
         entry, requirements = self.content.stacks[index], self.requirements.get(index)
         expect = {self._workload_called(name): outcome for name, outcome in entry.expect.items()}
         requests = _requests(entry.model_copy(update={"expect": expect}), self.folder)
-        return list(map(requirements.added_to, requests) if requirements else requests)
+        requests = map(requirements.added_to, requests) if requirements else requests
+        return list(map(self._with_tools, requests) if self.tools else requests)
+
+    def _with_tools(self, request: StackRequest) -> StackRequest:
+        lacking = sorted({*self.tools} - {*by_name(request.pip)}) if request.framework else []
+        return request.model_copy(update={"pip": (*request.pip, *lacking)})
 
     def _workload_called(self, name: str) -> str:
         """A built-in one in any letter case, unless the user has one of that very name."""

@@ -1,4 +1,4 @@
-"""JUnit XML: a suite for each host and stack, and a case for each workload.
+"""JUnit XML: a suite for each host and stack, and a case for each workload and each test.
 
 A case is red where --strict would be: for an unexpected result.
 A known failure is skipped, as pytest's is.
@@ -8,12 +8,13 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from runner.commands.report import Entry, Report
-from runner.investigations.cells import Run
+from runner.investigations.cells import Cell, Run
 from runner.investigations.expectations import how_unexpected
 from runner.model.errors import BadInput
 from runner.views.console import printable_in_file
 from runner.views.reports.hosts import place_of
 from runner.views.results.run_table import cell_words
+from runner.views.results.tests import tests_in
 from runner.views.wording import describe
 
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -33,6 +34,7 @@ def render(report: Report) -> str:
                     root, "testsuite", name=name, hostname=host.name, timestamp=stamp
                 )
             _add_case(suites[stack_id], entry, run, place_of(report, host))
+            _add_tests(suites[stack_id], entry.cell, run)
     for element in (root, *root):
         for count, tag in _COUNTS.items():
             element.set(count, str(len(element.findall(f".//{tag}"))))
@@ -50,6 +52,19 @@ def _add(parent: Element, tag: str, text: str | None = None, **attributes: str) 
     )
     element.text = printable_in_file(text) if text else None
     return element
+
+
+def _add_tests(suite: Element, cell: Cell, run: Run) -> None:
+    is_known = not how_unexpected(cell, run)
+    for test, tally in tests_in(cell).items():
+        group = f"{run.device}.{cell.stack.label}.{cell.workload.name}"
+        case = _add(suite, "testcase", name=test, classname=group, time=f"{tally.seconds:.3f}")
+        if tally.failures and not is_known:
+            where = f"{tally.failures} of {tally.failures + tally.passes}, at {tally.place or test}"
+            _add(case, "failure", where, type=tally.status, message=tally.error or "")
+        elif tally.status != "pass":
+            said = f"Expected: {tally.error}" if tally.failures else tally.status
+            _add(case, "skipped", message=said)
 
 
 def _add_case(suite: Element, entry: Entry, run: Run, where: str) -> None:

@@ -23,6 +23,8 @@ from runner.views.results.mitigation import mitigation_document
 from runner.views.results.replay import shrink_document
 from runner.views.results.reproduction import traceback_text
 from runner.views.results.run_conclusions import machine_faults, run_conclusions
+from runner.views.results.tests import sections_of_tests
+from runner.views.results.working_range import range_document
 from runner.views.wording import describe, listed
 
 # By kind of stored search: its section's title, and the function that the terminal uses too.
@@ -32,6 +34,7 @@ _SEARCHES = {
     "measured": ("Bisect of ", measured_document),
     "locate": ("Location in ", locate_document),
     "mitigate": ("Workarounds for ", mitigation_document),
+    "range": ("The working range of ", range_document),
     "shrink": ("Small script for ", shrink_document),
 }
 _MOST_FAILURES = 2
@@ -59,7 +62,11 @@ def report_document(report: Report) -> Document:
     yield from sorted(conclusions, key=lambda each: each.tone == "neutral")
     if report.hosts:
         yield matrix_section(report)
-    yield from (evidence for _, evidence in searches)
+    for host in report.hosts:
+        where = f", on {place_of(report, host)}" * (len(report.hosts) > 1)
+        for section in sections_of_tests(host.run.cells, is_whole=True):
+            yield replace(section, heading=[section.heading, where])
+    yield from (evidence for _, evidence in searches if evidence.body)
     yield from _reproductions(report)
     if recipes := list(_recipes(report)):
         yield Section("Dockerfiles", recipes)

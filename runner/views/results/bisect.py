@@ -47,7 +47,7 @@ def bisect_document(found: Json, gpu: Gpu | None) -> Document:
     yield from problem_sections((_at(found, s["value"]), "untested", s["reason"]) for s in untested)
     changes = iter(found["changes"])
     for search in failing:
-        name: Text = Code(search["workload"])
+        name: Text = Code(found.get("test") or search["workload"])
         if sum(workload == search["workload"] for workload, _ in faults) > 1:
             name = [name, " (", Code(search["signature"][:70]), ")"]
         if search["verdict"] in ("regression", "fix"):

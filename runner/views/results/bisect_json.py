@@ -22,6 +22,7 @@ def bisect_json(result: Bisection, commands: Commands) -> Json:
         "culprits": changes[0]["culprits"] if changes else [],
         "fix": changes[0]["fix"] if changes else [],
         "symptom": first.workload.symptom,
+        "test": first.workload.test,
         "values": None,
         "hints": [
             hint_json(hint, workload.name, names, commands.bisect_for(hint.symptom, workload))

@@ -6,7 +6,17 @@ from runner.bug_reports.findings import Finding
 from runner.commands.triage import Triage
 from runner.model.bug_report import FIELDS, OTHER_FIELDS, Claim, Line, ReportedStack, StatedValue
 from runner.views.console import printable
-from runner.views.document import GAP, Block, Command, Document, Paragraph, Section, Style, Styled
+from runner.views.document import (
+    GAP,
+    Block,
+    Command,
+    Document,
+    Listing,
+    Paragraph,
+    Section,
+    Style,
+    Styled,
+)
 from runner.views.json_output import Json
 
 Steps = Sequence[tuple[str, str]]
@@ -43,11 +53,21 @@ def bug_report_document(triage: Triage, steps: Steps, written: str | None) -> Do
     for doubt in dict.fromkeys(triage.report.doubts):
         yield Paragraph(f"Left out: {doubt.value} ({doubt.line.place}).", "warning")
     yield Section(Styled("Likely causes", "strong"), list(_causes(triage, subject)))
+    if snippet := triage.report.snippet:
+        title = Styled(f"The report's code, from {snippet.line.place}", "strong")
+        yield Section(title, [Listing(snippet.code, "python")])
+    if triage.not_built:
+        yield GAP
+        yield Paragraph(
+            f"cudamatrix builds only torch and MXNet, so it cannot build this {triage.not_built} "
+            "stack or predict for it. `run --env` and `run --image` can run one that you have."
+        )
     if written:
         builds = (" ".join([f"{entry.build}.", *entry.assumptions]) for entry in triage.entries)
         lines = [Paragraph(line) for line in (*builds, *triage.left_out)]
         yield Section(Styled(f"Wrote {written}", "strong"), lines)
-    yield Section(Styled("Next", "strong"), [Command(*step) for step in steps])
+    if steps:
+        yield Section(Styled("Next", "strong"), [Command(*step) for step in steps])
     yield GAP
     yield Paragraph("This is read from the text, by rules. Nothing was run.", "strong warning")
 
@@ -103,7 +123,7 @@ def _others(stacks: Sequence[ReportedStack]) -> Iterator[Block]:
     for stack in stacks:
         place = next((stack.said[name].line.place for name in FIELDS[1:] if name in stack.said), "")
         who = f"{stack.poster or '':{width}}  "
-        claim = Styled(f"{stack.outcome or 'named':5}", _STYLES[stack.outcome])
+        claim = Styled(f"{stack.outcome or 'unclear':7}", _STYLES[stack.outcome])
         yield Paragraph([who, claim, f"  {_summary(stack)}  ", Styled(place, "dim")], fit="whole")
 
 
@@ -130,16 +150,18 @@ def _causes(triage: Triage, stack: ReportedStack) -> Iterator[Block]:
     for number, finding in enumerate(triage.findings, 1):
         heading = f"{finding.strength}: {finding.cause}" if finding.cause else finding.strength
         quotes = (_quoted(line, [*values, "nan", "MiB"]) for line in finding.evidence)
-        body = [Paragraph(f"{finding.message} {finding.remedy}")]
+        source = f" ({finding.source})" if finding.source else ""
+        body = [Paragraph(f"{finding.message} {finding.remedy}{source}")]
         body += [Paragraph(quote, "dim", "cut") for quote in quotes]
         yield Section([f"{number}. ", Styled(heading, "strong")], body)
     if triage.cause is None:
-        yield Paragraph("Nothing is said to fail.")
+        unclear = " It is not clear whether this stack worked." * (stack.outcome is None)
+        yield Paragraph(f"Nothing is said to fail.{unclear}")
     elif all(finding.strength == "possible" for finding in triage.findings):
         what = "The error names no cause" if stack.error else "No error is shown"
         yield Paragraph(f"{what}, and no rule settles it. Only a run can tell.")
     if missing := [_LABELS[n] for n in ("version", "cuda", "gpu", "driver") if n not in stack.said]:
-        ask = f" {_ASK} all of that." if stack.get("framework") != "mxnet" else ""
+        ask = f" {_ASK} all of that." if stack.get("framework") in (None, "torch") else ""
         yield Paragraph(f"Not stated: {', '.join(missing)}.{ask}")
 
 
@@ -156,6 +178,7 @@ def bug_report_json(triage: Triage, steps: Steps, written: str | None) -> Json:
             | {"python": entry.python, "assumed": list(entry.assumptions)}
             for entry in triage.entries
         ],
+        "snippet": triage.report.snippet and triage.report.snippet.code,
         "workloads": list(triage.workloads),
         "next": [command for _, command in steps],
         "output": written,
@@ -182,6 +205,7 @@ def _finding_json(finding: Finding) -> Json:
         "cause": finding.cause,
         "message": finding.message,
         "remedy": finding.remedy or None,
+        "source": finding.source,
         "evidence": list(map(_line_json, finding.evidence)),
     }
 

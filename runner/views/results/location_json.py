@@ -4,15 +4,18 @@ import linecache
 import math
 import os
 from dataclasses import asdict
+from pathlib import Path
 
 from runner.diagnosis.blame import Blame
 from runner.diagnosis.inputs import oddities
 from runner.diagnosis.location import Location
 from runner.diagnosis.signature import without_origin
 from runner.diagnosis.stack_traces import Trace, name_in_trial, users_frame
+from runner.guest.notebooks import split_cell_file
 from runner.investigations.locate import LocateResult
 from runner.model.findings import Frame, Tensor, TracedCall
 from runner.model.text_files import shown
+from runner.stacks.project.notebooks import read_cells
 from runner.views.json_output import Json
 from runner.views.results.reproduction import reproduction_json, short_path, traceback_text
 from runner.workloads.bundle import WorkloadBundle
@@ -97,15 +100,26 @@ def _frame_json(frame: Frame | None, bundle: WorkloadBundle) -> Json:
     if not (frame and frame.file):
         return dict.fromkeys(["file", "line", "function", "source"])
     name, source = name_in_trial(frame.file), ""
-    if name in bundle.file_names:
-        original = bundle.sent.original_of(name)
-        name, source = shown(original), linecache.getline(str(original), frame.line).strip()
+    file, cell = split_cell_file(name)
+    if file in bundle.file_names:
+        original = bundle.sent.original_of(file)
+        name, source = (
+            shown(original) + name.removeprefix(file),
+            _source(original, cell, frame.line),
+        )
     return {
         "file": short_path(name) if os.path.isabs(name) else name,
         "line": frame.line,
         "function": frame.function or None,
         "source": source[:200] or None,
     }
+
+
+def _source(path: Path, cell: int | None, line: int) -> str:
+    if cell is None:
+        return linecache.getline(str(path), line).strip()
+    lines = dict(read_cells(path)).get(cell, "").lstrip("\n").splitlines()
+    return "".join(lines[line - 1 : line]).strip()
 
 
 def _thread_json(thread: Trace, bundle: WorkloadBundle) -> Json:

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 
-from runner.investigations.cells import Cell
 from runner.investigations.oldest import CodeLimit, OldestResult
 from runner.model.stack import Stack
-from runner.model.units import abridged, count, format_duration
-from runner.views.document import Code, Conclusion, Document, Paragraph, Text
+from runner.model.units import abridged
+from runner.views.document import Conclusion, Document, Paragraph
 from runner.views.json_output import Json
 from runner.views.next_commands import RunCommands
-from runner.views.results.run import run_details
-from runner.views.results.run_table import bound_of
-from runner.views.wording import describe, device_heading, device_warnings
+from runner.views.results.run import problems_of, run_details
+from runner.views.results.run_table import run_table
+from runner.views.results.tests import sections_of_tests
+from runner.views.results.working_range import facts_json, range_document, range_json
+from runner.views.wording import device_heading, device_warnings, grouped, problem_sections
 
 _ON_THE_CPU = {
     "passes": "It passes there on the CPU.",
@@ -22,36 +25,41 @@ _ON_THE_CPU = {
 
 
 def oldest_document(found: OldestResult, commands: RunCommands) -> Document:
-    run, conclusion = found.run, _conclusion(found)
+    run = found.run
     notes = []
     if found.ruled_out:
         releases = _releases([each.stack for each in found.ruled_out])
         notes.append(f"Not run, since by prediction this GPU cannot load them: {releases}.")
     if found.untested and found.verdict != "inconclusive":
         notes.append(f"Not tested: {_releases(found.untested)}.")
-    yield from run_details(run, commands) if run.cells else device_heading(run.gpu)
-    yield replace(conclusion, body=[*conclusion.body, *map(Paragraph, notes)])
+    if found.oldest:  # the failures on the way are no news, so each gets one line
+        yield from (*device_heading(run.gpu), *run_table(run), *sections_of_tests(run.cells))
+        yield from problem_sections(problems_of(run))
+        first, *others = range_document(range_json(found), run.gpu)
+        notes += _older_failures(found)
+    else:
+        yield from run_details(run, commands) if run.cells else device_heading(run.gpu)
+        first, others = _conclusion(found), []
+    assert isinstance(first, Conclusion)
+    yield from (replace(first, body=[*first.body, *map(Paragraph, notes)]), *others)
     yield from device_warnings(run.gpu)
+
+
+def _older_failures(found: OldestResult) -> Iterator[str]:
+    older = takewhile(lambda cell: cell.stack is not found.oldest, found.run.cells)
+    errors = ((c.stack, c.example.failure) for c in older if c.failures and c.example)
+    lines = ((stack, failure.line[:160]) for stack, failure in errors if failure)
+    for line, own in grouped(lines, lambda each: each[1]).items():
+        yield f"Too old: {_releases([stack for stack, _ in own])}, with {line}"
 
 
 def _conclusion(found: OldestResult) -> Conclusion:
     run, place = found.run, "this GPU" if found.run.gpu else "the CPU"
-    if found.oldest:
-        cells = [cell for cell in run.cells if cell.stack is found.oldest and cell.trials]
-        stack = describe(cells[0].measured or found.oldest)
-        body = [Paragraph(_evidence(cell)) for cell in cells]
-        body.append(Paragraph(f"Its id is {found.oldest.id}."))
-        return Conclusion("good", f"The oldest that runs it on {place}: {stack}", body)
     if found.verdict == "none":
         body = [Paragraph(line) for line in _limits(found)]
         return Conclusion("bad", f"No release that was tried runs it on {place}.", body)
     why = "It was interrupted" if run.interrupted else "See above for what to fix first"
     return Conclusion("warning", f"There is no answer yet. {why}.")
-
-
-def _evidence(cell: Cell) -> Text:
-    figures = f"{count(cell.trials, 'trial')}, {format_duration(cell.seconds_survived)}"
-    return [Code(cell.workload.name), f": {figures}; failure rate under {bound_of(cell)}"]
 
 
 def _releases(stacks: Sequence[Stack]) -> str:
@@ -84,10 +92,7 @@ def _code_limit(limit: CodeLimit) -> Iterator[str]:
 
 
 def oldest_json(found: OldestResult) -> Json:
-    def facts(stack: Stack | None) -> Json | None:
-        measured = (cell.measured for cell in found.run.cells if cell.stack is stack)
-        return next(filter(None, measured), stack.facts).model_dump() if stack else None
-
+    facts = partial(facts_json, found)
     limit = found.code_limit
     return {
         "verdict": found.verdict,

@@ -25,6 +25,7 @@ from runner.views.results.run_predictions import (
     for_other_cards,
 )
 from runner.views.results.run_table import cell_name, run_table
+from runner.views.results.tests import sections_of_tests
 from runner.views.wording import (
     device_heading,
     device_warnings,
@@ -65,7 +66,8 @@ def run_details(run: Run, commands: RunCommands, names_place: bool = False) -> I
     if run.is_placed:
         yield from device_heading(run.gpu, run.place if names_place else None)
         yield from run_table(run)
-    elif any(_problems(run)):
+        yield from sections_of_tests(run.cells)
+    elif any(problems_of(run)):
         yield Section(Styled(f"Not run on {run.place}", "strong warning"))
     for probe in run.stalled:
         trial, subject = probe.results[0], ["The probe of ", Code(probe.stack.label)]
@@ -76,7 +78,7 @@ def run_details(run: Run, commands: RunCommands, names_place: bool = False) -> I
             log = Command("log", commands.log(trial.id))
             follow = (replay, log) if trial.outcome == "fail" else (log,)
             yield cell_failure(cell, trial, times, *follow)
-    yield from problem_sections(_problems(run))
+    yield from problem_sections(problems_of(run))
     yield from beside_results(run)
 
 
@@ -97,7 +99,7 @@ def failure_section(subject: Text, trial: TrialSummary, how_often: str, *more: B
     return Section(heading, [ErrorLine(trial.failure.line), Paragraph(trial.failure.advice), *more])
 
 
-def _problems(run: Run) -> Iterator[tuple[str, str, str]]:
+def problems_of(run: Run) -> Iterator[tuple[str, str, str]]:
     something_ran = run.interrupted or run.has_results
     for cell in run.cells:
         name = f"{cell.stack.label}: {cell.workload.name}"

@@ -10,6 +10,7 @@ from runner.views.json_output import Json, bound_json, gpu_json, stack_json
 from runner.views.next_commands import RunCommands
 from runner.views.results.hints import run_hints
 from runner.views.results.predictions import prediction_json
+from runner.views.results.tests import tests_json
 
 
 def run_json(runs: Sequence[Run], commands: RunCommands) -> Json:
@@ -55,6 +56,9 @@ def _cell_json(cell: Cell, run: Run, commands: RunCommands | None) -> Json:
         "cause_is_inferred": bool(failure and failure.is_inferred),
         "signature": failure.signature if failure else None,
         "error": failure.line if failure else None,
+        "place": failure.place if failure else None,
+        "notebook_cell": example.cell if example else None,
+        "tests": tests_json(cell),
         "trials": cell.trials,
         "failures": cell.failures,
         "symptom": cell.workload.symptom,

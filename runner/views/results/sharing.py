@@ -1,5 +1,6 @@
 """What the `share` commands say."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ from runner.model.gpu import Card
 from runner.model.known_good import KnownGood
 from runner.model.text_files import shown
 from runner.model.units import count, format_duration
+from runner.views.console import printable
 from runner.views.document import GAP, Block, Command, Document, Paragraph, Section, Style, Styled
 from runner.views.json_output import Json
 from runner.views.wording import CPU_WARNING, describe, percent_above, problem_sections
@@ -36,6 +38,7 @@ def _record(record: KnownGood, *more: Block) -> Section:
             figures = f"{count(passes.trials, 'pass', 'passes')}, {format_duration(passes.seconds)}"
             bound = f"failure rate under {percent_above(passes.rate_ruled_out)}"
             lines.append(Paragraph(f"{name}: {figures}; {bound}"))
+            lines += [Paragraph(passes.command, "dim")] if passes.command else []
         body.append(Section(f"On {where}, by {evidence.date}:", lines))
     return Section(Styled(record.name, "strong"), [*body, *more], "whole")
 
@@ -124,10 +127,20 @@ def _smoke_test(received: "Received", program: str) -> Iterator[Block]:
     yield Command("run it", uses["run"])
     yield Command("build on it", uses["from"])
     yield Command("test it more", f"{program} run --image {received.name}")
+    for line in _repeats(received, program):
+        yield Command("repeat, in their project", line)
 
 
-def received_json(received: "Received", found: Suitability) -> Json:
+def _repeats(received: "Received", program: str) -> list[str]:
+    """A command is someone else's text, so it reaches only the shell inside the image."""
+    commands = (p.command for each in received.record.evidence for p in each.workloads if p.command)
+    start = f"{program} run --image {received.name} --project . --"
+    return [f"{start} {shlex.quote(printable(command))}" for command in dict.fromkeys(commands)]
+
+
+def received_json(received: "Received", found: Suitability, program: str) -> Json:
     (cell,) = received.smoke.cells
     smoke = {"status": cell.status, "reason": cell.reason, "device": received.smoke.device}
     here = {"image": received.name, "image_id": received.image.id, "smoke": smoke}
-    return fit_json(received.record, found) | here | _uses(received)
+    repeats = {"repeat": _repeats(received, program)}
+    return fit_json(received.record, found) | here | _uses(received) | repeats
