@@ -51,7 +51,8 @@ def run_first(call: Call) -> None:
     call.announce_device()
     runs = run_matrix(request, call.context)
     keep_runs(runs, commands.replay, call.context)
-    call.show_now(run_document(runs, commands))
+    if not all(map(runs[0].is_evidence, runs[0].cells)):
+        call.show_now(run_document(runs, commands))
     if runs[0].interrupted:
         raise KeyboardInterrupt
     if not runs[0].has_results:

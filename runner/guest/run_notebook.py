@@ -60,6 +60,7 @@ def main(path: str) -> None:
     with open(path, "rb") as notebook:
         cells = cells_in(notebook.read())
     path = os.path.abspath(path)
+    sys.path.append(os.getcwd())  # a project's examples import the project
     os.chdir(os.path.dirname(path))  # as Jupyter does
     sys.path[0], sys.argv[:] = os.getcwd(), [""]
     os.environ.setdefault("MPLBACKEND", "agg")

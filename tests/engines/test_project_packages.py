@@ -93,3 +93,9 @@ def test_oldest_that_runs_or_else_both_walls(project, index, fake_gpu):
     text = oldest("torch.__version__ < '1.2'", "--torch", "1.1", "1.3.0").stdout
     assert "The last that the code accepts: torch 1.1.0. It passes there on the CPU." in text
     assert "It stops in torch 1.2.0 with AssertionError" in text
+
+
+def test_python_is_one_for_which_the_pins_have_wheels(project, index):
+    index.add(wheel("compiled", "1.0", tag="cp38-cp38-manylinux1_x86_64"))
+    project.write("requirements.txt", "torch==1.6.0\ncompiled==1.0")
+    assert project.json("list", "--project", ".")["stacks"][0]["python"] == "3.8"

@@ -234,6 +234,12 @@ def test_project_that_settles_no_stack_is_refused(project, files, words):
     assert words in " ".join(listed(project, files, code=2)[1].split())
 
 
+def test_setup_py_gives_its_python_and_no_guess_at_a_computed_list(project):
+    text = "needs = []\nneeds += ['six']\nsetup(python_requires='>=3.8', install_requires=needs)"
+    stack, said, _ = listed(project, {"setup.py": text}, "--torch", "1.13.1")
+    assert (stack, "computed" in said) == ("1.13.1 11.7 3.8", True)
+
+
 def test_flags_choose_among_extras_and_keep_the_projects_cuda(project):
     assert listed(project, {TOML: EXTRAS}, "--cuda", "12.4")[0] == "2.6.0 12.4 3.11"
     assert listed(project, {PIP: "torch==2.1.0+cu118"}, "--torch", "2.4")[0] == "2.4.1 11.8 3.11"

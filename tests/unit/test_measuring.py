@@ -85,6 +85,17 @@ def test_machine_that_is_too_busy_is_named():
     assert (found["verdict"], found["comparisons"][0]["caveat"]) == ("inconclusive", "busy")
 
 
+def test_bursts_of_load_are_not_taken_for_a_change():
+    def verdict(seed):
+        chance = random.Random(seed)
+        load = [2, 2, 4]  # how many processes share a core
+        return measured(
+            lambda *_: took(chance.choice(load) + chance.random() / 10, waited=1.5), "slow"
+        )
+
+    assert not {verdict(seed)["verdict"] for seed in range(8)} & {"regression", "fix"}
+
+
 def test_release_that_crashes_is_left_out():
     found = measured(lambda n, _: raised("OSError") if n in (0, 4) else took(1 + (n < 4)), "slow")
     assert steps(found) == [("1.4.0", "1.6.0", "fix")]

@@ -258,6 +258,8 @@ def _chosen_from(request: StackRequest, build: Build, python: str) -> dict[str, 
 
 def _preferred_python(build: Build, pythons: Sequence[str]) -> str:
     preferred = PREFERRED_PYTHONS[build.framework]
+    if numbers(build.version) < (2,):  # 1.13 has a wheel for 3.11, which its neighbours lack
+        preferred = preferred[:1]
     otherwise = pythons[0] if can_compile(build, preferred[-1]) else pythons[-1]
     return next((python for python in preferred if python in pythons), otherwise)
 

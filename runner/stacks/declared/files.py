@@ -36,7 +36,7 @@ def files_in(project: Path) -> list[Path]:
     first = [*full[:1], *of_pixi[:1]] if full or existing("pixi.lock") else []
     first += [*usual, *of_pixi] if usual != existing("pyproject.toml") else [*of_pixi, *usual]
     others = existing("requirements.txt", *requirement_files.CONDA_FILES, "pyproject.toml")
-    last = [*existing(*_DOCKERFILES)[:1], *existing(_PYTHON_VERSION)]
+    last = [*existing(*_DOCKERFILES)[:1], *existing(_PYTHON_VERSION, "setup.py")]
     found = list(dict.fromkeys([*first, *locks, *(others if first else ()), *last]))
     if found and found[0].name in LOCKS:  # which has read it already
         found = [each for each in found if each.name != "pyproject.toml"]

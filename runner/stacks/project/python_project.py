@@ -5,6 +5,7 @@ import configparser
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -61,6 +62,9 @@ def read(
                 torches += sources.torches(requirement, own, origin)
             if extra in wanted:
                 _add(text, origin, sources, requirements)
+        if path.suffix == ".py" and _arguments_of_setup(path).get("install_requires", ()) is None:
+            why = "its list is computed and it is never run"
+            requirements.leave_out(f"the packages of {shown(path)}. Give them with --pip", why)
     # Plain lines are taken together with those of other files, and with torchvision's.
     if not all(each.is_fallback and not each.extra for each in torches):
         requirements.torches += torches
@@ -162,7 +166,9 @@ def from_table(name: str, table: Table) -> str:
 def _in_cfg(path: Path) -> list[str]:
     settings = configparser.ConfigParser(interpolation=None, strict=False)
     settings.read_string(read_text(path))
-    return settings.get("options", "install_requires", fallback="").splitlines()
+    lines = settings.get("options", "install_requires", fallback="").splitlines()
+    python = settings.get("options", "python_requires", fallback="")
+    return [*lines, f"python{python}"] if python else lines
 
 
 def _limits(constraint: str | None) -> Iterator[str]:
@@ -178,13 +184,30 @@ def _limits(constraint: str | None) -> Iterator[str]:
 
 
 def _in_setup_py(path: Path) -> list[str]:
-    """Only a list that is written out, in the call or under a name."""
-    with suppress(SyntaxError, ValueError, TypeError, RecursionError), warnings.catch_warnings():
+    given = _arguments_of_setup(path)
+    listed, python = given.get("install_requires") or [], given.get("python_requires")
+    lines = listed.splitlines() if isinstance(listed, str) else list(listed)
+    return [*lines, f"python{python}"] if python else lines
+
+
+def _arguments_of_setup(path: Path) -> dict[str, Any]:
+    """Those that are written out, in the call or under a name. A computed one is None."""
+    given: dict[str, Any] = {}
+    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         nodes = list(ast.walk(ast.parse(read_text(path))))
-        named = {ast.unparse(n.targets[0]): n.value for n in nodes if isinstance(n, ast.Assign)}
+        assigned = [(n.targets[0], n.value) for n in nodes if isinstance(n, ast.Assign)]
+        named = {ast.unparse(target): value for target, value in assigned}
+        # Of a list that is built up in steps, any one step would be the wrong list.
+        names = Counter(ast.unparse(target) for target, _ in assigned)
+        names.update(ast.unparse(n.target) for n in nodes if isinstance(n, ast.AugAssign))
         for node in nodes:
-            if isinstance(node, ast.keyword) and node.arg == "install_requires":
-                listed = ast.literal_eval(named.get(ast.unparse(node.value), node.value))
-                return listed.splitlines() if isinstance(listed, str) else list(listed)
-    return []
+            if isinstance(node, ast.keyword) and node.arg in (
+                "install_requires",
+                "python_requires",
+            ):
+                name, given[node.arg] = ast.unparse(node.value), None
+                with suppress(ValueError, TypeError):
+                    if names[name] < 2:
+                        given[node.arg] = ast.literal_eval(named.get(name, node.value))
+    return given
