@@ -2,18 +2,23 @@
 
 import glob
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 
+from rich.console import Console
+from rich.prompt import Confirm
+
 from runner import __version__
 from runner.cli import searching
 from runner.cli.call import INCONCLUSIVE, INTERRUPTED, OK, Call
 from runner.cli.pasteable import Pasteable
-from runner.cli.references import reference_for, with_checks
+from runner.cli.references import reference_for, stack_that_passes, with_checks
+from runner.cli.reported_stack import names_a_report, on_reported_stack
 from runner.commands.environments import judges_for
 from runner.commands.sanitizer import find_sanitizer
 from runner.commands.searches import open_reproducer
@@ -26,6 +31,7 @@ from runner.investigations import mitigate as mitigating
 from runner.investigations import shrink as shrinking
 from runner.investigations.environments.alone import explain_alone
 from runner.investigations.environments.result import Comparison
+from runner.investigations.reduce import reduce_source
 from runner.investigations.reproduction import Reproducer, Reproduction
 from runner.model.errors import BadInput
 from runner.model.files import check_replaceable, replacing, write_atomically
@@ -58,16 +64,33 @@ def locate(call: Call) -> int:
 def shrink(call: Call) -> int:
     output: Path = call.arguments.output
     _check_free(call, output)
+    good = stack_that_passes(call)
     with _reproducer(call) as reproducer:
         located = locating.locate(reproducer)
         seconds = float("inf") if call.arguments.max_time else shrinking.SECONDS
         result = shrinking.shrink(located, reproducer, output.stem, seconds)
+        if result.can_be_reduced:
+            consents = partial(_may_run_unconfined, call)
+            result.take(reduce_source(reproducer, seconds, consents, good))
     _check_free(call, output)
-    _write_replay(result, output)
+    _write_replay(call, result, output)
     found = shrink_json(result, output)
     return _finish(
         call, "shrink", found, shrink_document(found, reproducer.found.run.gpu), reproducer.found
     )
+
+
+def _may_run_unconfined(call: Call) -> bool:
+    if call.arguments.unconfined or not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return bool(call.arguments.unconfined)
+    call.progress.pause()
+    question = (
+        "To shrink it, cudamatrix runs your script with parts removed. This machine cannot keep "
+        "such a script from changing or deleting your files. Go on?"
+    )
+    with suppress(EOFError):
+        return Confirm.ask(question, default=False, console=Console(stderr=True))
+    return False
 
 
 def mitigate(call: Call) -> int:
@@ -82,6 +105,7 @@ def mitigate(call: Call) -> int:
 
 
 def diagnose(call: Call) -> int:
+    call = on_reported_stack(call) if names_a_report(call.arguments) else call
     folder, shown = call.arguments.output or _new_folder(), set[SearchKind]()
     files = [folder / name for name in (diagnosing.SCRIPT, views.ISSUE, views.PAGE)]
     _check_free(call, *files)
@@ -168,18 +192,18 @@ def _check_free(call: Call, script: Path, *others: Path) -> None:
         check_replaceable(path, lambda: call.arguments.force, cure)
 
 
-def _write_replay(result: shrinking.ShrinkResult, output: Path) -> None:
+def _write_replay(call: Call, result: shrinking.ShrinkResult, output: Path) -> None:
     for name, content in result.files.items():
         with replacing(output.with_name(name)) as file:
             file.write(content)
-    if result.replay:
-        write_atomically(output, result.script)
+    if result.script:
+        write_atomically(output, call.masker(result.script))
 
 
 def _write_diagnosis(call: Call, result: diagnosing.Diagnosis, found: Json, folder: Path) -> None:
     run, workload = result.located.reproduction.run, result.located.reproduction.baseline.workload
     if result.shrunk:
-        _write_replay(result.shrunk, folder / diagnosing.SCRIPT)
+        _write_replay(call, result.shrunk, folder / diagnosing.SCRIPT)
     found, text = call.masker.in_json(found), call.masker.in_record(text_of(workload))
     if found["report"]:
         issue = markdown.render(issue_document(found, run.gpu, text), [run.host])

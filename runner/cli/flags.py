@@ -260,11 +260,14 @@ def own_switches(parser: ArgumentParser) -> None:
 def replay_file(parser: ArgumentParser) -> None:
     text = "default: shrunk.py"
     parser.add_argument("--output", type=Path, default=Path("shrunk.py"), metavar="FILE", help=text)
+    text = "run cut-down versions of your script even where they could change your files"
+    parser.add_argument("--unconfined", action="store_true", help=text)
     overwrite(parser)
 
 
 def diagnosis_folder(parser: ArgumentParser) -> None:
     parser.epilog = (
+        "In place of a stack, name the file of a bug report to run on the reporter's stack. "
         "It stops after 10 minutes unless --max-time says otherwise, and --rarest is 0.3."
     )
     parser.add_argument("--output", type=Path, metavar="FOLDER", help="default: a new ./diagnosis")

@@ -2,9 +2,11 @@
 
 import os
 import sys
-from argparse import ArgumentParser, Namespace
+import textwrap
+from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from runner import __version__
 from runner.cli import flags
@@ -82,7 +84,7 @@ _COMMANDS: Commands = {
     ),
     "locate": ("find the line, operator and kernel at which it goes wrong", _ONE_FAILURE),
     "shrink": (
-        "write a small script that calls the failing operator alone",
+        "write a small script that goes wrong in the same way",
         [flags.replay_file, *_ONE_FAILURE],
     ),
     "mitigate": ("find a switch that stops the failure", [flags.own_switches, *_ONE_FAILURE]),
@@ -141,8 +143,28 @@ _COMMANDS: Commands = {
 }
 
 
-def _add_commands(parser: ArgumentParser, key: str, commands: Commands) -> None:
-    choices = parser.add_subparsers(dest=key, required=True, metavar="COMMAND")
+_BY_QUESTION = {
+    "Start here": ("diagnose",),
+    "Where does it go wrong, and what cures it?": ("locate", "shrink", "mitigate"),
+    "Which stacks fail, and since when?": ("run", "bisect", "snapshot"),
+    "What can be said without running anything?": ("check", "import", "doctor"),
+    "How do I show others?": ("report", "log", "merge", "share"),
+    "How do I work with the stacks themselves?": ("init", "list", "render", "build", "shell"),
+    "How do I tidy up, or set up my shell?": ("clean", "completion"),
+}
+
+
+def _overview() -> str:
+    def entry(name: str) -> str:
+        text = _COMMANDS[name][0]
+        return textwrap.fill(text, 80, initial_indent=f"  {name:12}", subsequent_indent=" " * 14)
+
+    groups = ("\n".join([title, *map(entry, names)]) for title, names in _BY_QUESTION.items())
+    return "\n\n".join(["Explain why GPU training crashes, prints NaN or slows down.", *groups])
+
+
+def _add_commands(parser: ArgumentParser, key: str, commands: Commands, **more: Any) -> None:
+    choices = parser.add_subparsers(dest=key, required=True, metavar="COMMAND", **more)
     for name, (text, flag_groups) in commands.items():
         # An abbreviation would break as soon as a release adds a flag that starts the same way.
         command = choices.add_parser(name, help=text, description=text, allow_abbrev=False)
@@ -152,10 +174,13 @@ def _add_commands(parser: ArgumentParser, key: str, commands: Commands) -> None:
 
 def parse(argv: Sequence[str]) -> Namespace:
     parser = ArgumentParser(
-        program(), description="Find which CUDA, cuDNN and torch stacks fail on your GPU."
+        program(),
+        usage="%(prog)s [-h] [--version] COMMAND ...",
+        description=_overview(),
+        formatter_class=RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"cudamatrix {__version__}")
-    _add_commands(parser, "command", _COMMANDS)
+    _add_commands(parser, "command", _COMMANDS, prog=program(), help=SUPPRESS)
     if "_ARGCOMPLETE" in os.environ:
         from runner.cli.completion import answer_and_exit
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 from runner.cli.call import Call
-from runner.cli.flag_entries import from_flags
 from runner.cli.flags import seeks_range
 from runner.investigations.reproduction import can_check_operators
 from runner.model.errors import BadInput
@@ -61,12 +60,20 @@ def reference_for(
     return "cpu" if text in (None, "cpu") else _stack(call, text, stacks)
 
 
+def stack_that_passes(call: Call) -> Stack | None:
+    """What --against names for a symptom that needs no reference."""
+    text = call.arguments.against
+    if text is None or any(workload.needs_reference for workload in call.workloads()):
+        return None
+    return _stack(call, text, ())
+
+
 def _stack(call: Call, text: str, stacks: Sequence[Stack]) -> Stack:
     named = [each for each in stacks if text in (each.id, each.label) or starts_id(text, each.id)]
     if len(named) == 1:
         return named[0]
     if re.fullmatch(r"\d\.\d+(\.\d+)?", text) and not os.path.exists(text):
-        shared = {name: getattr(call.arguments, name) for name in ("pip", "python")}
-        entry = {"torch": text, **{name: value for name, value in shared.items() if value}}
-        return call.selection.resolver().resolve(from_flags({"stacks": [entry]}).requests(0)[0])
+        # It has the same packages, so that only torch differs.
+        flags = dict.fromkeys(("mxnet", "image", "env", "cuda", "cudnn")) | {"torch": [text]}
+        return call.selection.with_flags(flags).stacks(None)[0]
     return call.selection.stack_named(text)

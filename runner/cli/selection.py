@@ -3,7 +3,7 @@
 import os
 import re
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -69,6 +69,11 @@ class Selection:
         self._said: set[Event] = set()
         self.devices = Devices(arguments, context, self._images)
         self.devices.check()
+
+    def with_flags(self, flags: Mapping[str, object]) -> "Selection":
+        other = Selection(Namespace(**{**vars(self._arguments), **flags}), self._context)
+        other._said = self._said
+        return other
 
     def _images(self) -> list[str] | None:
         if all(os.path.isdir(vars(self._arguments).get(end) or "") for end in ("good", "bad")):

@@ -59,7 +59,8 @@ def choose_workloads(arguments: Namespace, file: Entries | None) -> list[Workloa
         raise BadInput("--setup and --mount are for a workload of your own. Put one after `--`.")
     for workload in workloads:
         _check_symptom(workload)
-    if arguments.against and not any(workload.needs_reference for workload in workloads):
+    compares = arguments.command == "shrink" or any(each.needs_reference for each in workloads)
+    if arguments.against and not compares:
         raise BadInput(
             "--against names what to compare with. Add --symptom numbers, slow or memory."
         )

@@ -65,6 +65,8 @@ class Notes:
             "usage": self._usage(),
             "tests": self._tests(),
             "cell": ([None, *self.values("cell")])[-1],
+            "probes": dict(self.values("probe")),
+            "confined": any(self.values("confined")),
             "python_began": bool(commands),
             "other_python": next(iter(self.values("other_python")), None),
             "imported": sorted(set(self.values("imported"))),

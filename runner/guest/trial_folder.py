@@ -55,6 +55,9 @@ class TrialFolder:
         if set_up or spec["is_setup"]:
             python = str(self.workspace.python)
         self.ptx_cache.restore()
+        for path in (work / name for name in spec["replaced"]):
+            if work.resolve() in path.resolve().parents:  # never through a link to a mount
+                remove(path)
         _write_files(work, spec["files"])
         (self.path / "tmp").mkdir(parents=True)
         # `python` must mean the stack's own, also where it is only installed as `python3`.

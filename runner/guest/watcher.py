@@ -16,6 +16,7 @@ TRACE_VARIABLE, CHECKS_VARIABLE = "CUDAMATRIX_TRACE", "CUDAMATRIX_CHECKS"
 """Both hold options for the tracer. The second belongs to the workload, and not to a method."""
 IMPORTS_VARIABLE = "CUDAMATRIX_NOTE_IMPORTS"
 PREFIX_VARIABLE = "CUDAMATRIX_PREFIX"
+CONFINED_VARIABLE = "CUDAMATRIX_CONFINED"
 _PYTEST = "_pytest.config"
 _GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
@@ -63,6 +64,10 @@ class Watcher:
         self.seed = int(os.environ["CUDAMATRIX_SEED"]) if is_command else None
         self.seed_all()
         self._note_gpus()
+        if is_command and CONFINED_VARIABLE in os.environ:
+            from .confinement import confine  # only then, since ctypes is slow to import
+
+            note(confined=confine())
         if is_command and _is_in_another_prefix():
             note(other_python=sys.executable)
         for name in list(sys.modules):

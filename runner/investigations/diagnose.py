@@ -9,12 +9,13 @@ from typing import Literal
 from runner.investigations.environments.result import Comparison
 from runner.investigations.locate import FindSanitizer, LocateResult, locate
 from runner.investigations.mitigate import Mitigation, mitigate
+from runner.investigations.reduce import reduce_source
 from runner.investigations.replaying import run_script
 from runner.investigations.reproduction import Reproducer, Reproduction
 from runner.investigations.shrink import ShrinkResult, shrink
 
 SCRIPT = "repro.py"
-_SECONDS_TO_SHRINK = 20.0
+_SECONDS_TO_SHRINK, _SECONDS_TO_REDUCE = 20.0, 60.0
 _CPU_DETAILS = re.compile(r"(?m)^(Collecting|Flags:|Vulnerability |NUMA |L\d\w? cache:).*\n")
 _COLLECT_ENV = "from torch.utils import collect_env\n\ncollect_env.main()\n"
 
@@ -83,6 +84,8 @@ def diagnose(
         end_step("mitigate")
     if not found.stopped:
         result.shrunk = shrink(result.located, reproducer, Path(SCRIPT).stem, _SECONDS_TO_SHRINK)
+        if result.shrunk.can_be_reduced:
+            result.shrunk.take(reduce_source(reproducer, _SECONDS_TO_REDUCE, lambda: False))
         end_step("shrink")
     with reproducer.until_stopped():
         if not found.stopped and found.stack.framework == "torch":

@@ -10,6 +10,7 @@ from runner.diagnosis.blame import has_kernel_died
 from runner.diagnosis.inputs import unchecked_indices
 from runner.diagnosis.signature import without_origin
 from runner.investigations.locate import LocateResult
+from runner.investigations.reduce import Reduction
 from runner.investigations.replaying import files_of, run_script
 from runner.investigations.reproduction import Reproducer
 from runner.model.failure import Failure
@@ -38,10 +39,21 @@ class ShrinkResult:
     obstacle: (
         Literal["no-operator", "unknown-arguments", "does-not-fail", "no-reference"] | None
     ) = None
+    reduction: Reduction | None = None
+    """Of the user's own script, where no operator shows the fault alone."""
+
+    def take(self, reduction: Reduction) -> None:
+        self.reduction, self.script, self.trial = reduction, reduction.script, reduction.trial
+        self.confirmations, self.is_smallest = reduction.confirmations, reduction.is_smallest
+
+    @property
+    def can_be_reduced(self) -> bool:
+        found = self.located.reproduction
+        return bool(found.failed) and not (self.script or found.stopped)
 
     @property
     def verdict(self) -> str:
-        if self.replay:
+        if self.script:
             return "shrunk"
         return "not-reproduced" if self.located.reproduction.is_cleared else "inconclusive"
 

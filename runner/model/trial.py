@@ -35,6 +35,8 @@ class TrialSpec(Record):
     """
     files: dict[str, bytes] = Field(default_factory=dict)
     """Written into the trial's working folder."""
+    replaced: tuple[str, ...] = ()
+    """Those of `files` that take the place of the project's own."""
     workspace: str | None = None
     """The digest of the project that it runs in. With none, that folder is new and empty."""
     is_setup: bool = False
@@ -127,6 +129,10 @@ class Observation(Record):
     tests: tuple[CaseResult, ...] = ()
     cell: int | None = None
     """The cell of a notebook in which it ended, if that was not the end of the last."""
+    probes: dict[int, str] = Field(default_factory=dict)
+    """Those of a script that is being shrunk which it reached, each with code for its value."""
+    confined: bool = False
+    """It could change no file but its own."""
     gpu_memory: GpuMemory | None = None
     xids: tuple[int, ...] = ()
 

@@ -4,7 +4,9 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from runner.model.base import digest
 from runner.model.errors import BadInput
 from runner.model.stack import Stack
 from runner.model.trial import TrialSpec
-from runner.model.workload import Workload
+from runner.model.workload import Sandbox, Workload
 from runner.stacks.matrix.patterns import for_search
 from runner.workloads import scripts
 from runner.workloads.notebooks import check_has_code
@@ -25,6 +27,7 @@ from runner.workloads.sent_files import SentFiles
 from runner.workloads.snapshot import Snapshot
 
 DEFAULT_TIMEOUT = 600.0
+OTHER_SCRIPT = "shrunk_script.py"
 _BUILTIN_ALLOWANCE = 300.0  # beyond its `seconds`, for starting CUDA and the last checks
 _WHAT_IT_TESTS = {"builtin", "args", "env", "timeout", "survive", "match"}
 _OF_A_SYMPTOM = {"symptom", "metric", "tolerance", "min_change", "checks_operators"}
@@ -59,6 +62,7 @@ class WorkloadBundle:
         self.sent = SentFiles(workload, self.snapshot.names if self.snapshot else set())
         self._setup = "\n".join(map(self._shell_line, workload.setup))
         self._argv = () if workload.builtin else self._users_argv()
+        self._replaced: tuple[str, ...] = ()
         self.not_sent = self.sent.mentioned_but_not_sent()
         settings = workload.model_dump(mode="json", include=_WHAT_IT_TESTS)
         settings |= {"test": workload.test} if workload.test else {}
@@ -75,6 +79,35 @@ class WorkloadBundle:
     @property
     def runs_pytest(self) -> bool:
         return any(re.search(r"(^|[\s/])py\.?test($|\s)", word) for word in self._argv)
+
+    @property
+    def script(self) -> tuple[str, list[str]] | None:
+        """The file and its arguments, if the command is no more than Python running that."""
+        program, *words = (word for word in self._argv or [""] if word != "-u")
+        name = os.path.normpath(words[0]) if words else ""
+        is_plain = _PYTHON.fullmatch(program) and name in self.sent.modules
+        return (name, list(self._argv[self._argv.index(words[0]) + 1 :])) if is_plain else None
+
+    def with_files(self, texts: Mapping[str, str]) -> "WorkloadBundle":
+        """These take the place of the user's own, in trials only."""
+        changed = copy(self)
+        changed.sent, changed._replaced = copy(self.sent), tuple(texts)
+        changed.sent.contents = self.sent.contents | {n: text.encode() for n, text in texts.items()}
+        changed.digest = digest([self.digest, dict(texts)])
+        return changed
+
+    def with_script(self, text: str, *, is_alone: bool = False) -> "WorkloadBundle":
+        """Runs this from beside its own `script`. Alone it has none of the user's files."""
+        assert self.script
+        name = os.path.join(os.path.dirname(self.script[0]), OTHER_SCRIPT)
+        changed = self.with_files({name: text})
+        changed._argv = ("python", name)
+        changed.digest = digest([changed.digest, is_alone])
+        if is_alone:
+            bare = {"project": None, "setup": (), "sandbox": Sandbox()}
+            changed.workload = self.workload.model_copy(update=bare)
+            changed.snapshot, changed.sent.contents = None, {name: text.encode()}
+        return changed
 
     def spec(self, workload: Workload, framework: str | None, on_gpu: bool) -> TrialSpec:
         """`workload` is the bundle's own, or that with a variant's settings."""
@@ -102,7 +135,8 @@ class WorkloadBundle:
 
     def _spec(self, **fields: Any) -> TrialSpec:
         workspace = self.snapshot.digest if self.snapshot else None
-        return TrialSpec(files=self.sent.contents, workspace=workspace, **fields)
+        files = self.sent.contents
+        return TrialSpec(files=files, replaced=self._replaced, workspace=workspace, **fields)
 
     def _users_argv(self) -> tuple[str, ...]:
         workload = self.workload

@@ -37,6 +37,8 @@ class SentFiles:
         self._workload, self._copied = workload, copied
         self.contents: dict[str, bytes] = {}
         """By their paths from the trial's working folder."""
+        self.modules: dict[str, bytes] = {}
+        """The same for the Python files that the command may import, also those of the copy."""
         self._roots = {workload.folder: Path()}
         """Each folder that files come from, and where it lies in a trial."""
         self._visited: set[Path] = set()
@@ -75,6 +77,7 @@ class SentFiles:
             content = notebooks.without_outputs(path) if is_notebook else self._read(path)
             is_sent = name not in self._copied
             self.contents |= {name: content} if is_sent else {}
+            self.modules |= {name: content} if is_python else {}
             module = notebooks.as_module(path) if is_notebook else parsed(content * is_python)
             is_settings = path.suffix in _SETTINGS and len(content) < _LARGEST_SETTINGS
             words = _WORD.findall(content.decode(errors="replace")) if is_settings else ()

@@ -71,7 +71,7 @@ def test_it_ends_with_what_fails_and_what_passed_there():
     text = words(
         cell("old", "xxx"), cell("new", "..."), absent, cell("idle", "...", used_gpu=False)
     )
-    assert "old FAIL 3/3 kernel launch" in text
+    assert "old FAILED 3 of 3 kernel launch" in text
     assert "REPLAY old 0" in text
     assert "Unavailable: No index. absent" in text
     assert text.endswith(
@@ -84,7 +84,7 @@ def test_it_ends_with_what_fails_and_what_passed_there():
 @pytest.mark.parametrize(("passes", "doubted"), [(3, True), (60, False)])
 def test_too_few_passes_beside_a_rare_failure_are_doubted(passes, doubted):
     text = words(cell("old", "..x"), cell("new", "." * passes))
-    assert "FLAKY 1/3" in text
+    assert "FAILED 1 of 3" in text
     assert "REPLAY old 2" in text
     assert ("may be luck" in text) == doubted
 
@@ -119,7 +119,7 @@ def test_stack_that_passes_one_workload_of_a_fault_has_not_passed():
     rows = {"a": ("xxx", "xxx"), "b": ("...", "xxx")}
     text = words(*(cell(s, p, w) for s in rows for p, w in zip(rows[s], "uv", strict=True)))
     assert "b failed 3 of 3 trials" in text
-    assert "b passed" not in text
+    assert "b passed 3 trials" not in text
 
 
 def test_long_passes_and_late_failures_give_their_times():
@@ -138,10 +138,9 @@ def test_no_failure_is_not_reproduced_and_says_how_to_try_longer():
 
 
 @pytest.mark.parametrize("pattern", ["...", "xxx"])
-def test_cpu_run_says_so_first_and_last(pattern):
+def test_cpu_run_says_so_once_at_its_end(pattern):
     lines = shown(cell("a", pattern), gpu=None).strip().splitlines()
-    assert "no GPU result" in lines[0]
-    assert "no GPU result" in lines[-1]
+    assert [line for line in lines if "no GPU result" in line] == lines[-1:]
 
 
 def test_output_of_a_workload_stays_text():
@@ -154,6 +153,6 @@ def test_output_of_a_workload_stays_text():
 def test_narrow_terminal_splits_the_table_and_cuts_nothing():
     name = "torch1.1.0-cuda9.0-cudnn7.5.1-py3.7"
     text = shown(*(cell(name, "...", f"workload-{n}") for n in range(6)), width=80)
-    assert text.count("pass 0/3") == 6
+    assert text.count("passed 3 of 3") == 6
     assert text.count(name) == 2
     assert max(map(len, text.splitlines())) <= 80

@@ -85,8 +85,11 @@ def _tried(located: Json, mitigated: Json | None, shrunk: Json | None) -> Text:
     hid = [each["method"] for each in located["methods"] if each["ending"] == "hid"]
     parts += [f" It does not fail with {' or with '.join(hid)}."] * bool(hid)
     if shrunk:
-        runs = shrunk["confirmations"]
-        parts.append(f" The script above failed in {runs['failures']} of {runs['trials']} runs.")
+        if runs := shrunk["confirmations"]:
+            parts.append(
+                f" The script above failed in {runs['failures']} of {runs['trials']} runs."
+            )
+        parts += [" It needs the original's files."] * (shrunk["stands_alone"] is False)
         parts += [" It loads the original's tensors from files."] * bool(shrunk["data_files"])
     if mitigated and mitigated["cure"]:
         runs = mitigated["confirmation"]["cure"]["trials"]

@@ -3,8 +3,18 @@
 from collections.abc import Iterator, Sequence
 
 from runner.bug_reports.findings import Finding
-from runner.commands.triage import Triage
-from runner.model.bug_report import FIELDS, OTHER_FIELDS, Claim, Line, ReportedStack, StatedValue
+from runner.commands.triage import Entry, Triage
+from runner.model.bug_report import (
+    FIELDS,
+    OTHER_FIELDS,
+    Claim,
+    Line,
+    Report,
+    ReportedStack,
+    StatedValue,
+)
+from runner.model.gpu import Card, Gpu
+from runner.model.versions import agree
 from runner.views.console import printable
 from runner.views.document import (
     GAP,
@@ -53,9 +63,7 @@ def bug_report_document(triage: Triage, steps: Steps, written: str | None) -> Do
     for doubt in dict.fromkeys(triage.report.doubts):
         yield Paragraph(f"Left out: {doubt.value} ({doubt.line.place}).", "warning")
     yield Section(Styled("Likely causes", "strong"), list(_causes(triage, subject)))
-    if snippet := triage.report.snippet:
-        title = Styled(f"The report's code, from {snippet.line.place}", "strong")
-        yield Section(title, [Listing(snippet.code, "python")])
+    yield from snippet_section(triage.report)
     if triage.not_built:
         yield GAP
         yield Paragraph(
@@ -70,6 +78,26 @@ def bug_report_document(triage: Triage, steps: Steps, written: str | None) -> Do
         yield Section(Styled("Next", "strong"), [Command(*step) for step in steps])
     yield GAP
     yield Paragraph("This is read from the text, by rules. Nothing was run.", "strong warning")
+
+
+def snippet_section(report: Report) -> Document:
+    if snippet := report.snippet:
+        title = Styled(f"The report's code, from {snippet.line.place}", "strong")
+        yield Section(title, [Listing(snippet.code, "python")])
+
+
+def reported_stack_document(entry: Entry, theirs: Card | None, own: Gpu | None) -> Document:
+    yield Paragraph(" ".join([f"The report's stack is {entry.build}.", *entry.assumptions]))
+    if theirs is None:
+        yield Paragraph("It names no GPU, so a pass here may only mean that theirs is another.")
+        return
+    if own is None or own.capability != theirs.capability:
+        how = "That runs other kernels, so a pass here says little of theirs."
+    elif theirs.driver and not agree(own.driver, theirs.driver):
+        how = "The two run the same kernels, under different drivers."
+    else:
+        how = "The two run the same kernels."
+    yield Paragraph(f"The reporter has the {theirs}. This runs on the {own or 'CPU'}. {how}")
 
 
 def _subject(stack: ReportedStack) -> Section:

@@ -104,7 +104,8 @@ def _summary(found: Json, steps: dict[SearchKind, Json], confirm: str) -> Iterat
             yield Command("Together with" if number else "To go on now", line)
         yield Command("To test that cure at length", confirm)
     if found["blame"] != "input" and found["report"]:
-        size = steps["shrink"]["statements_after"] if found["reproduction"] else 0
+        is_alone = found["reproduction"] and steps["shrink"]["stands_alone"]
+        size = steps["shrink"]["statements_after"] if is_alone else 0
         script = f", with a script of {count(size, 'statement')} that fails by itself" * bool(size)
         purpose = "To report it: " if found["blame"] == "library" else "To ask others about it: "
         yield Paragraph([purpose, Code(found["report"]), f"{script}. Read it first."])

@@ -33,7 +33,11 @@ def oldest_document(found: OldestResult, commands: RunCommands) -> Document:
     if found.untested and found.verdict != "inconclusive":
         notes.append(f"Not tested: {_releases(found.untested)}.")
     if found.oldest:  # the failures on the way are no news, so each gets one line
-        yield from (*device_heading(run.gpu), *run_table(run), *sections_of_tests(run.cells))
+        yield from (
+            *(device_heading(run.gpu) if run.gpu else ()),
+            *run_table(run),
+            *sections_of_tests(run.cells),
+        )
         yield from problem_sections(problems_of(run))
         first, *others = range_document(range_json(found), run.gpu)
         notes += _older_failures(found)

@@ -34,24 +34,41 @@ _OBSTACLES = {
         "Called alone on inputs of the same layout, the operator does not fail in the same way. "
         "The fault may depend on what ran before it, or on where its tensors lie in memory."
     ),
+    "no-script": "Your own code is cut down only where the command is `python FILE`.",
+    "too-slow": "Your script is too slow to be cut down in this time. Run `shrink --max-time 1h`.",
+    "not-confined": (
+        "Your own code was not cut down, since this machine cannot keep a script with parts "
+        "removed from changing your files. Use a stack in Docker, or give `shrink --unconfined`."
+    ),
+    "changes-when-read": (
+        "Your script does not fail in the same way once it is rewritten, or when it may write only "
+        "in its own folder."
+    ),
+    "fails-in-both": "Your script does not pass in the stack that --against names.",
 }
 
 
 def shrink_json(result: ShrinkResult, output: Path) -> Json:
     """`output` is where the script is written, if there is one."""
-    located, trial, replay = locate_json(result.located), result.trial, result.replay
+    located, trial, script = locate_json(result.located), result.trial, result.script or None
+    reduced = result.reduction
+    before = reduced and reduced.statements_before
     trace = trial and trial.failure and trace_of_failure(trial.failure.line, trial.observation.log)
     return {
         "verdict": result.verdict,
-        "output": replay and str(output),
-        "method": replay and "operator",
-        "statements_before": _statements_before(result.located),
-        "statements_after": replay and count_statements(result.script),
-        "script": result.script or None,
+        "output": script and str(output),
+        "method": script and ("source" if reduced else "operator"),
+        "statements_before": before or _statements_before(result.located),
+        "statements_after": script and count_statements(script),
+        "script": script,
+        "stands_alone": reduced.stands_alone if reduced else script and True,
+        "passes_in": reduced.good.id if script and reduced and reduced.good else None,
         "data_files": [str(output.with_name(name)) for name in result.files],
         "confirmations": result.confirmations and tally_json(result.confirmations),
         "is_smallest": result.is_smallest,
-        "obstacle": result.obstacle,
+        "obstacle": None if script else result.obstacle,
+        "source_obstacle": reduced and reduced.obstacle,
+        "symptom": result.located.reproduction.baseline.workload.symptom,
         "traceback": traceback_text(trace or None),
         **{key: located[key] for key in ("location", "hung", "makes")},
         **reproduction_json(result.located.reproduction),
@@ -75,23 +92,35 @@ def shrink_document(found: Json, gpu: Gpu | None) -> Document:
 
 
 def replay_blocks(found: Json) -> Iterator[Block]:
-    if not found["location"]:
+    if not (found["location"] or found["script"] or found.get("source_obstacle")):
         yield without_failure(found, "there is nothing to shrink")
     elif not found["script"]:
         why = _OBSTACLES.get(found["obstacle"]) or found["stopped"]
+        why = " ".join(filter(None, [why, _OBSTACLES.get(found.get("source_obstacle", ""))]))
+        where = [Paragraph([headline(found), "."])] if found["location"] else []
         heading = ["No smaller script was found for ", subject_of(found, is_first=False)]
-        yield Conclusion("warning", heading, [Paragraph([headline(found), "."]), Paragraph(why)])
+        yield Conclusion("warning", heading, [*where, Paragraph(why)])
     else:
         size = count(found["statements_after"], "statement")
-        heading = [Code(found["output"]), f" has {size}, and fails by itself in the same way"]
+        alone = " by itself" * bool(found.get("stands_alone", True))
+        heading = [Code(found["output"]), f" has {size}, and fails{alone} in the same way"]
         yield Conclusion("good", heading, list(map(Paragraph, _remarks(found))))
         yield Listing(f"\n{found['script']}", "python")
 
 
 def _remarks(found: Json) -> Iterator[Text]:
-    failures, trials = (found["confirmations"][key] for key in ("failures", "trials"))
-    yield f"It failed in {failures} of {count(trials, 'new process', 'new processes')}."
+    if runs := found["confirmations"]:
+        processes = count(runs["trials"], "new process", "new processes")
+        yield f"It failed in {runs['failures']} of {processes}."
+    if found["method"] == "source":
+        yield f"It is what is left of your own {found['statements_before']} statements."
+        if found["stands_alone"] is False:
+            yield "It still needs your project's files, so run it in place of your script."
+        if found["passes_in"]:
+            yield f"It passes in {found['passes_in']}."
+        elif found["symptom"] in ("crash", "nan"):
+            yield "It may now fail in every stack. Give --against a good one to rule that out."
     for file in found["data_files"]:
         yield [Code(file), " holds your own data, since the values matter. Mind whom you send it."]
     if not found["is_smallest"]:
-        yield f"{found['stopped'] or 'Its time ran out.'} Smaller sizes may fail too."
+        yield f"{found['stopped'] or 'Its time ran out.'} A smaller one may fail too."

@@ -64,7 +64,8 @@ def _pooled(runs: Sequence[Run]) -> Run:
 
 def run_details(run: Run, commands: RunCommands, names_place: bool = False) -> Iterator[Block]:
     if run.is_placed:
-        yield from device_heading(run.gpu, run.place if names_place else None)
+        if run.gpu or names_place:  # the last line says that it ran on the CPU
+            yield from device_heading(run.gpu, run.place if names_place else None)
         yield from run_table(run)
         yield from sections_of_tests(run.cells)
     elif any(problems_of(run)):

@@ -1,9 +1,10 @@
 """A run as a table of stack by workload."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from runner.investigations.cells import Cell, Run
-from runner.model.units import format_duration
+from runner.model.units import count, format_duration
 from runner.model.versions import agree
 from runner.search.rates import rate_ruled_out
 from runner.views.document import GAP, Block, Code, Paragraph, Style, Styled, Table, TableCell, Text
@@ -23,21 +24,44 @@ def run_table(run: Run) -> Iterator[Block]:
     by_stack = grouped(shown, lambda cell: cell.stack.id)
     names = [cell.workload.name for cell in next(iter(by_stack.values()))]
     rows = [
-        [_label(cells), *_predicted(cells, run), *(table_cell(cell, run) for cell in cells)]
+        [_label(cells), *_predicted(cells, run), *(_spelt_out(cell, run) for cell in cells)]
         for cells in by_stack.values()
     ]
     yield GAP
     yield Table(
         ["stack", *(["predicted"] if run.predictions else []), *names], rows, is_matrix=True
     )
-    if any(cell.trials for cell in run.cells):
+    passing = [cell for cell in run.cells if run.is_evidence(cell)]
+    if passing and any(cell.failures for cell in run.cells):  # or the conclusion says it
+        fewest = min(passing, key=lambda cell: cell.trials)
         yield GAP
-        yield legend(f"{run.device.upper()} time")
+        yield Paragraph(
+            f"A stack that passed {count(fewest.trials, 'trial')} may still fail now and then: in "
+            f"up to {bound_of(fewest)} of its trials, at 95% confidence.",
+            "dim",
+        )
 
 
-def legend(time: str = "run time") -> Paragraph:
+def _spelt_out(cell: Cell, run: Run) -> TableCell:
+    """The terminal has no page to open, so its cells must read without a legend."""
+    short, style = table_cell(cell, run), _STYLES.get(cell.status, "dim")
+    if cell.status not in ("pass", "flaky", "fail"):
+        return short
+    if cell.failures:
+        return replace(short, text=Styled(f"FAILED {cell.failures} of {cell.trials}", style))
+    if cell.not_finite:
+        text = f"NaN in {len(cell.not_finite)} of {cell.trials}"
+        return replace(short, text=Styled(text, _STYLES["flaky"]))
+    passed = replace(short, text=Styled(f"passed {cell.trials} of {cell.trials}", style))
+    if cell.not_counted or not run.is_evidence(cell):
+        return passed
+    note = f"in {format_duration(cell.seconds_survived)}" + ", for its own seed" * cell.has_own_seed
+    return replace(passed, note=Styled(note, "dim"))
+
+
+def legend() -> Paragraph:
     return Paragraph(
-        f"n/m means that n of m trials failed. A passing cell shows its total {time}, and the "
+        "n/m means that n of m trials failed. A passing cell shows its total run time, and the "
         "highest failure rate that its trials cannot rule out (95% confidence).",
         "dim",
     )

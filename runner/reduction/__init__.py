@@ -1,0 +1,1 @@
+"""Pure: making a program smaller, for as long as a test of it still holds."""
