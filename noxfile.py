@@ -27,10 +27,16 @@ def types(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """All that this machine can run, but for the GPU, install and whole-matrix tests."""
+    """All that this machine can run, but for the slow, GPU, install and whole-matrix tests."""
     # In their own order the slow files come first, and the quick ones fill the gaps at the end.
     spread = ["--numprocesses=4", "--dist=loadfile", "--no-loadscope-reorder"]
     tool(session, "pytest", *spread, *session.posargs)
+
+
+@nox.session
+def slow(session: nox.Session) -> None:
+    """The tests with real engines that take too long for `make test`."""
+    tool(session, "pytest", "--numprocesses=4", "--dist=loadfile", "-m", "slow", *session.posargs)
 
 
 @nox.session

@@ -18,6 +18,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow_in_docker") and "docker" in item.callspec.id.split("-"):
+            item.add_marker("slow")
+
+
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")

@@ -63,11 +63,12 @@ def big_files(daemon):
 
 
 @pytest.mark.parametrize("has_buildkit", [True, False])
+@pytest.mark.slow
 def test_either_builds_and_clean_frees_its_files(project, daemon, own, flags, has_buildkit):
     if not has_buildkit:
         project.env["PATH"] = project.folder  # which holds no docker program
     done = project("run", *flags, "--trials", 1, "--", "python", "-c", "import big")
-    assert "pass 0/1" in done.stdout
+    assert "passed 1 of 1" in done.stdout
     assert done.stderr.count("Installing big 1.0") == 1
     assert "BuildKit" not in done.stderr
     assert any(record["Size"] >= BIG for record in cached_of_ours(own)) == has_buildkit
@@ -105,6 +106,7 @@ def test_builder_is_named_where_it_is_the_slower(project, own, daemon, monkeypat
     assert "buildx" in describe(PATH=project.folder, DOCKER_BUILDKIT="")
 
 
+@pytest.mark.slow
 def test_without_the_program_one_image_is_saved_and_the_rest_names_its_cure(project, own):
     other = build(own, "FROM base\nENV OTHER=1", "other")
     project("run", "--image", "base", other, "--trials", 1, "--", "true")
@@ -147,6 +149,7 @@ def test_build_shows_no_setting_in_a_command_line_and_ends_with_a_kill(project, 
     released.set()
 
 
+@pytest.mark.slow
 def test_mirror_that_only_the_hosts_file_knows(project, index, flags):
     project("build", *flags)  # for the lock
     project("clean")

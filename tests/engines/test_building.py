@@ -55,6 +55,7 @@ def switched_on(workaround):
     return dict(applied([workaround], variant, False, None).env)
 
 
+@pytest.mark.slow_in_docker
 def test_real_old_torch_runs_every_workload(project, engine, unpacked_python):
     version = {"local": "1.1.0", "docker": "1.6.0"}[engine[1]]
     shutil.copytree(ROOT / "dockerfiles", project.folder / "dockerfiles")
@@ -99,6 +100,7 @@ def test_real_old_torch_runs_every_workload(project, engine, unpacked_python):
         assert (cell["status"], cell["cause"]) == ("fail", "wrong_result")
 
 
+@pytest.mark.slow
 def test_built_stack_is_reused_and_needs_no_network(project, engine, index):
     index.add(wheel("extra", "1.0"))
     flags = [*engine, "--torch", "1.6", "--pip", "extra"]
@@ -108,12 +110,13 @@ def test_built_stack_is_reused_and_needs_no_network(project, engine, index):
     for text in ("import torch", "import torch, extra"):
         project.write("repro.py", text)
         done = project("run", *flags, "--script", "repro.py", "--trials", 1)
-        assert "pass 0/1" in done.stdout
+        assert "passed 1 of 1" in done.stdout
         assert "Installing" not in done.stderr
     project("shell", built["id"], *engine, "--", "python", "-c", "import extra")
     assert index.requests == []
 
 
+@pytest.mark.slow_in_docker
 def test_guest_code_runs_on_python_3_6(project, engine, conda_forge):
     code = "import compileall, cudamatrix_guest as g, sys, torch;"
     code += "sys.exit(not compileall.compile_dir(g.__path__[0]))"
@@ -131,6 +134,7 @@ def test_gpu_is_watched_on_python_3_6_and_the_trial_gets_no_pynvml(project, cond
     assert (seen["exit_code"], seen["gpu_memory"]["peak"]) == (0, 300)
 
 
+@pytest.mark.slow_in_docker
 def test_builds_on_pytorchs_index_in_its_old_layouts(project, engine, index):
     # torch 1.1.0 has one version and one file name for every CUDA.
     index.add(torch_wheel("1.1.0", "9.0.176", 7501))
@@ -187,6 +191,7 @@ def test_lock_gains_its_hash_once_the_index_is_reached(project, index, closed_po
     assert "127.0.0.1" not in lock.read_text()
 
 
+@pytest.mark.slow_in_docker
 def test_one_broken_stack_never_stops_the_rest(project, engine, index):
     index.add(torch_wheel("1.2.0", "9.2"))  # the catalogue, and so the user, expects 10.0
     index.add(torch_wheel("1.3.0", None))
@@ -233,6 +238,7 @@ def test_library_that_the_trial_really_loads_is_what_counts(project, index, fake
     assert sound["status"] == "pass"
 
 
+@pytest.mark.slow
 def test_release_newer_than_the_catalogue(project, index, conda_forge):
     pin_a_tiny_compiler(project)
     index.add(torch_wheel("9.1.0", "14.2", 100200), "2040-01-01")

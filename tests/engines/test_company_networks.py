@@ -38,6 +38,7 @@ def files_holding(secret, *folders):
     return [path for path in paths if secret.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_mirrors_behind_a_private_ca_and_a_password(
     project, engine, index, password, tmp_path, request
 ):
@@ -65,7 +66,7 @@ def test_mirrors_behind_a_private_ca_and_a_password(
             "CUDAMATRIX_BASE": cold_base,
         }
         done = project("run", *engine, *PRINT_EVERYTHING)
-        assert "pass 0/1" in done.stdout
+        assert "passed 1 of 1" in done.stdout
         assert index.fetched(f"/{channel}/linux-64/python-{python}")
         assert password not in done.stdout + done.stderr
         assert files_holding(password, project.folder, tmp_path / "cache") == []
@@ -78,22 +79,24 @@ def test_mirrors_behind_a_private_ca_and_a_password(
             assert password.encode() not in b"".join(built.save())
 
 
+@pytest.mark.slow_in_docker
 def test_proxy_with_a_password(project, engine, index, password):
     # Only the proxy knows this name.
     project.env |= index.settings("http://mirror.invalid") | {"PIP_TRUSTED_HOST": "mirror.invalid"}
     project.env |= {"http_proxy": with_login(index.url, index.login), "HTTP_PROXY": None}
     index.add(wheel("extra", "1.1"))
     done = project("run", *engine, *PRINT_EVERYTHING)
-    assert "pass 0/1" in done.stdout
+    assert "passed 1 of 1" in done.stdout
     assert index.fetched("/files/extra-1.1")
     assert files_holding(password, project.folder) == []
 
 
+@pytest.mark.slow_in_docker
 def test_netrc_login_reaches_the_build(project, engine, index, password, tmp_path):
     (tmp_path / "netrc").write_text(f"machine 127.0.0.1 login me password {index.login[3:]}\n")
     index.add(wheel("extra", "1.2"))
     assert (
-        "pass 0/1"
+        "passed 1 of 1"
         in project("run", *engine, *PRINT_EVERYTHING, env={"NETRC": tmp_path / "netrc"}).stdout
     )
 

@@ -99,6 +99,7 @@ def test_container_killed_from_outside_is_no_failing_stack(project, client, torc
     assert containers_of(client, torch_image) == []
 
 
+@pytest.mark.slow
 def test_stacks_share_their_lower_layers(project, client, base, index, tmp_path):
     index.add(torch_wheel("1.2.0", "10.0", 7602))
     index.add(wheel("extra", "1.0"))

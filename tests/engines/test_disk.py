@@ -37,6 +37,7 @@ def run_with_room_for(project, index, tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_stacks_are_built_run_and_evicted_in_turn(run_with_room_for):
     code, cells, progress, built = run_with_room_for(2)
     assert (code, [cell["status"] for cell in cells]) == (0, ["pass"] * 3)

@@ -83,6 +83,7 @@ def test_pair_from_two_freezes_with_a_fix_and_no_second_torch(project, engine, r
     assert "metrics 0.4 (since 0.3) together with trainer 1.3 (since 1.2)" in report
 
 
+@pytest.mark.slow
 def test_two_venvs_are_left_alone_and_run_shows_how_they_differ(project, releases, tmp_path):
     private = package("private", "1", "OK = True"), package("private", "2", "OK = False")
     good = make_environment(tmp_path / "good", TORCH, private[0], metrics("0.1"))
@@ -104,6 +105,7 @@ def test_two_venvs_are_left_alone_and_run_shows_how_they_differ(project, release
     assert (contents(good), contents(bad)) == before
 
 
+@pytest.mark.slow
 def test_swapped_packages_are_as_after_a_real_install(project, releases, tmp_path):
     """Namespaces are merged, `.pth` files run, and what is gone is gone for every process."""
     script = "#!python\nimport sys, space.a\nsys.exit(space.a.VERSION == 2)"
@@ -164,6 +166,7 @@ def test_two_dates_give_the_release_and_its_day_and_the_fix_may_be_a_later_one(p
     assert found["fix"] == ["pip install metrics==0.5"]
 
 
+@pytest.mark.slow
 def test_torch_is_a_difference_like_any_other(project, releases):
     for version in ("1.5.0", "1.5.1"):
         releases.add(torch_wheel(version, "10.2"))
@@ -202,6 +205,7 @@ def test_nothing_is_blamed_without_evidence(project, releases, tmp_path, code, v
     assert (found["verdict"], found["culprits"], found["fix"]) == (verdict, [], [])
 
 
+@pytest.mark.slow
 def test_it_goes_on_after_ctrl_c(project, releases, tmp_path):
     good, bad = (make_environment(tmp_path / v, metrics(v)) for v in ("0.1", "0.4"))
     hold = tmp_path / "hold"
@@ -222,6 +226,7 @@ def test_it_goes_on_after_ctrl_c(project, releases, tmp_path):
     assert (found["culprits"][0]["first_bad"], found["reused_trials"]) == ("0.3", so_far["trials"])
 
 
+@pytest.mark.slow
 def test_own_build_is_not_taken_for_the_published_release(project, releases, tmp_path):
     good = make_environment(tmp_path / "good", metrics("0.1"))
     bad = make_environment(tmp_path / "bad", package("metrics", "0.2", "# a fork"))
@@ -240,6 +245,7 @@ def test_own_build_is_not_taken_for_the_published_release(project, releases, tmp
     assert (culprits(found), found["fix"]) == ({"metrics": ("0.3", "0.4", None)}, [])
 
 
+@pytest.mark.slow
 def test_python_is_blamed_only_if_a_clean_rebuild_agrees(project, releases, tmp_path, real_python):
     old = tmp_path / "old"
     subprocess.run([real_python / "env/bin/python", "-m", "venv", "--without-pip", old], check=True)
@@ -253,6 +259,7 @@ def test_python_is_blamed_only_if_a_clean_rebuild_agrees(project, releases, tmp_
     assert (found["culprits"], "clean rebuild" in found["reason"]) == ([], True)
 
 
+@pytest.mark.slow
 def test_programs_set_up_and_a_second_breakage(project, releases):
     for version in "12":
         files = {f"tool-{version}.data/scripts/tool": f"#!/bin/sh\nexit {int(version) - 1}\n"}
@@ -326,6 +333,7 @@ def test_shadowed_library_is_named_and_proved(project, releases, linked, tmp_pat
     assert f"{tmp_path}/old/libcublas.so.12 is loaded in place of" in seen
 
 
+@pytest.mark.slow
 def test_wheels_of_two_cudas_and_a_swapped_library(project, releases, linked, tmp_path):
     releases.add(linked["new"])
     torch, new = linked["torch"], linked["new"]

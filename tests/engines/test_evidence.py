@@ -22,6 +22,7 @@ open("results/mine.txt", "a").write(seed)
 """
 
 
+@pytest.mark.slow_in_docker
 def test_trials_see_no_checkpoint_of_another_and_the_user_gets_the_outputs(project, stack):
     project.write("c.py", RESUMES)
     results = project.write("results/mine.txt", "the user's").parent
@@ -94,6 +95,7 @@ def test_read_only_mount_holds_without_a_mount_namespace(project, torch_env):
     assert data.read_text() == "precious"
 
 
+@pytest.mark.slow
 def test_trials_under_other_variables_are_not_reused(project, index):
     for version in ("1.0", "2.0"):
         index.add(wheel("lib", version))
@@ -107,6 +109,7 @@ def test_trials_under_other_variables_are_not_reused(project, index):
 
 
 @pytest.mark.parametrize("way", ["pth", "PYTHONPATH", "by hand"])
+@pytest.mark.slow
 def test_edited_package_outdates_the_trials_of_an_env(project, tmp_path, way):
     venv.create(tmp_path / "env", symlinks=True)
     site = next(tmp_path.glob("env/lib/*/site-packages"))
@@ -122,6 +125,7 @@ def test_edited_package_outdates_the_trials_of_an_env(project, tmp_path, way):
     assert "pass 0/1" in (project.folder / "o.md").read_text()
 
 
+@pytest.mark.slow
 def test_release_outdates_trials_only_if_it_changes_what_they_run(project, torch_env):
     # `python -m runner` takes the copy in the current folder.
     release = shutil.copytree(ROOT / "runner", project.folder / "runner")

@@ -22,6 +22,7 @@ def ends(cells):
     return [(cell["status"], cell["failures"]) for cell in cells]
 
 
+@pytest.mark.slow
 def test_engine_restarts_during_a_build_and_a_trial(project, client, index, tmp_path):
     index.add(wheel("held", "1.0"))
     (tmp_path / "gate").mkdir()
@@ -68,6 +69,7 @@ def test_disk_of_the_trials_fills_up(project, torch_env, small_disk):
     assert "The disk is full" in cells[0]["reason"]
 
 
+@pytest.mark.slow
 def test_disk_of_the_results_fills_up(project, torch_env, small_disk):
     project.folder, resize = small_disk
     flags = ["--env", torch_env, "--trials", 60, "--", "seq 30000"]
@@ -80,6 +82,7 @@ def test_disk_of_the_results_fills_up(project, torch_env, small_disk):
     assert cell["trial_ids"][: len(kept)] == kept
 
 
+@pytest.mark.slow
 def test_disk_fills_up_during_a_build(project, index, conda_forge, small_disk):
     folder, resize = small_disk
     resize("2g")
@@ -115,6 +118,7 @@ def from_both_indexes(project, index):
     return name, ["--engine=local", "--torch", "1.6.0+cu101", "--trials", 1, "--", "true"]
 
 
+@pytest.mark.slow
 def test_passing_faults_of_an_index_are_ridden_out(project, index, from_both_indexes):
     name, flags = from_both_indexes
     faults = {
@@ -170,6 +174,7 @@ def test_gpu_is_lost_mid_run_and_comes_back(project, torch_env, fake_gpu, nvml_e
     assert (ends(back), back[0]["trial_ids"][0]) == ([("pass", 0)] * 2, lost[0]["trial_ids"][0])
 
 
+@pytest.mark.slow
 def test_gpu_that_another_program_fills(project, torch_env, fake_gpu):
     used = fake_gpu / "used"
     commands = {
@@ -207,6 +212,7 @@ MISBEHAVES = {
 }
 
 
+@pytest.mark.slow
 def test_workloads_that_misbehave_are_stopped_and_named(project, stack):
     project.matrix(workloads=[{"name": n, "command": c} for n, c in MISBEHAVES.items()])
     flags = [*stack, "--trials=1", "--timeout=2s"]

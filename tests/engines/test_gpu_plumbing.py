@@ -80,6 +80,7 @@ def test_gpu_that_never_arrives_is_the_hosts_error(gpu_host, toolkit, index):
     assert gpu_host.json("run", "--torch", "1.6", "--trials", 1, "--", "true")["engine"] == "local"
 
 
+@pytest.mark.slow
 def test_clean_removes_only_ours(gpu_host, daemon, index, tmp_path):
     own = daemon[1]
     gpu_host.env["CUDAMATRIX_CACHE"] = tmp_path / "cache"

@@ -30,6 +30,7 @@ def processes_with(mark):
 
 
 @pytest.mark.parametrize("rounds", [1, pytest.param(10, marks=pytest.mark.matrix)])
+@pytest.mark.slow_in_docker
 def test_kills_lose_no_trial_and_leave_nothing(
     project, engine, index, cache, tmp_path, request, rounds
 ):
@@ -107,6 +108,7 @@ def test_trial_of_a_killed_agent_is_ended(project, torch_env, tmp_path):
     wait_until(lambda: not processes_with(f"MARK={mark}"), 10)
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_in_one_folder(project, engine, index):
     index.add(wheel(name := "p" + uuid.uuid4().hex, "1.0"))
     flags = [*engine, "--torch", "1.6", "--pip", name, "--trials", 20, "--", "true"]

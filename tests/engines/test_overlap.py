@@ -5,6 +5,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 from tests.support.cli import finish, wait_until
 from tests.support.compiler import pin_a_tiny_compiler
 from tests.support.needs import need
@@ -24,6 +26,7 @@ def hold(index, part):
     return arrived, released
 
 
+@pytest.mark.slow
 def test_trials_run_while_the_next_stack_downloads(project, engine, index):
     index.add(torch_wheel("1.2.0", "10.0", 7602))
     index.add(wheel("late", "1.0"))
@@ -63,6 +66,7 @@ def test_ctrl_c_ends_the_builds(project, engine, index, cache):
     released.set()
 
 
+@pytest.mark.slow
 def test_trial_that_builds_may_have_slowed_runs_again(project, index, tmp_path):
     index.add(wheel("slow", "1.0"))
     project.matrix(stacks=[{"torch": "1.6"}, {"torch": "1.6", "pip": "slow"}])
@@ -101,6 +105,7 @@ def test_bisect_fetches_its_next_stack_during_a_trial(project, index, tmp_path):
     assert (found["trials"], found["searches"][0]["signature"]) == (1, None)
 
 
+@pytest.mark.slow
 def test_same_libraries_are_fetched_once_and_shared(project, engine, index, conda_forge, client):
     pin_a_tiny_compiler(project)
     needs = ["nvidia-cublas-cu12==12.4.5.8", "triton==3.1.0"]

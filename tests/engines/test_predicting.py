@@ -69,6 +69,7 @@ def test_image_is_read_but_never_pulled(project, torch_image):
     assert "downloads nothing" in absent["reason"]
 
 
+@pytest.mark.slow_in_docker
 def test_release_that_the_catalogue_lacks_is_read_once_it_is_built(project, engine, index):
     files = torch_files("9.1.0", "13.0") | {"torch/lib/libtorch_cuda.so": library(module(100))}
     index.add(wheel("torch", "9.1.0", files), "2040-01-01")
@@ -84,6 +85,7 @@ def test_release_that_the_catalogue_lacks_is_read_once_it_is_built(project, engi
     assert verdicts() == ["runs", "fails"]
 
 
+@pytest.mark.slow
 def test_prediction_explains_a_vague_error_and_spares_its_repeats(project, env_with, fake_gpu):
     env = env_with("1.1.0", "9.0", "sm_60 sm_70", nn=VAGUE)
     project.matrix(

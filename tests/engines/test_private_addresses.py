@@ -39,6 +39,7 @@ def rendered(project, *flags, **options):
 
 
 @pytest.mark.parametrize("kind", ["wheel", pytest.param("source", marks=pytest.mark.matrix)])
+@pytest.mark.slow_in_docker
 def test_value_is_fetched_with_and_kept_nowhere(
     project, engine, index, served, cache, request, kind
 ):

@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from runner.recipes.recipe import read_lock
 from tests.support.index import Index, serving, serving_folder
 from tests.support.wheels import source_archive, source_files, torch_wheel, wheel
@@ -19,6 +21,7 @@ def git_repository(folder, files):
         subprocess.run([*git, *words], check=True)
 
 
+@pytest.mark.slow
 def test_source_git_and_private_packages_install_and_an_edit_rebuilds_nothing(
     project, index, conda_forge, build_wheels, tmp_path
 ):
@@ -65,6 +68,7 @@ def test_conflict_names_the_two_that_clash(project, index):
     assert "`new` (requirements.txt:4) and `old==1.0` (requirements.txt:2) clash" in stack["reason"]
 
 
+@pytest.mark.slow_in_docker
 def test_debian_packages_take_docker(project, engine, index):
     flags = [*engine, "--torch", "1.6", "--system", "hello", "--trials", 1, "--", "hello"]
     (cell,) = project.cells(*flags, code=None)
@@ -78,6 +82,7 @@ open(state, "w").write("900"), time.sleep(0.5), open(state, "w").write("0")
 """
 
 
+@pytest.mark.slow
 def test_oldest_that_runs_or_else_both_walls(project, index, fake_gpu):
     # CUDA 9.0 is too old for this Titan RTX, and PyTorch's index has nothing here.
     for version, cuda in (("1.1.0", "9.0"), ("1.2.0", "10.0"), ("1.3.0", "10.1")):

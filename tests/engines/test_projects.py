@@ -110,6 +110,7 @@ print(open("built.txt").read())
 """
 
 
+@pytest.mark.slow
 def test_set_up_runs_once_until_the_project_changes(project, stack, tmp_path):
     project.write("prepare.py", SETUP)
     project.write("lib/mine.py", "")

@@ -90,6 +90,7 @@ def _listens(port):
 
 
 @pytest.mark.parametrize("way", ["by_tls", "by_context", "by_ssh"])
+@pytest.mark.slow
 def test_matrix_runs_on_its_gpu_with_nothing_mounted(request, project, remote, index, way):
     request.getfixturevalue(way)
     project.write("code/data", "x" * 3_000_000)

@@ -62,6 +62,7 @@ def visit(browser):
     return visit
 
 
+@pytest.mark.slow
 def test_page_leads_with_the_answer_and_each_cell_opens(results, visit):
     page = visit(results.folder / "r.html")
     expect(page.locator("main > :first-child")).to_contain_text("It is no GPU result")
@@ -143,6 +144,7 @@ def test_trials_add_up_until_the_workload_changes(project, torch_env):
     assert "names no format" in project(*run, "--report", "r.pdf", code=2).stderr
 
 
+@pytest.mark.slow
 def test_searches_and_a_second_host(results, project, torch_env, fake_gpu, visit):
     shutil.copy(results.folder / "repro.py", project.folder)
     uses_gpu = "echo 900 > $FAKE_GPU_STATE/used; sleep 0.5; exit 1"

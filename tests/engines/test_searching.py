@@ -69,6 +69,7 @@ def test_releases_and_the_component_at_fault(project, index):
     assert "suspect the code" in project("bisect", *flags).stdout
 
 
+@pytest.mark.slow
 def test_package_in_an_image_and_going_on_after_an_interruption(project, index, torch_image):
     for version in ("1.0", "1.1", "1.1.5", "2.0"):
         index.add(wheel("kernels", version))
@@ -163,6 +164,7 @@ def test_another_failure_or_a_switch_that_was_undone_is_no_cure(project, torch_e
     assert (found["verdict"], statuses(found)["launch-blocking"]) == ("no-cure", status)
 
 
+@pytest.mark.slow
 def test_slow_cure_gets_a_later_deadline_and_its_slowdown(project, torch_env):
     project.write(
         "repro.py",
@@ -187,6 +189,7 @@ def test_later_deadline_alone_is_no_cure(project, torch_env):
     assert (found["verdict"], found["cure"]) == ("inconclusive", None)
 
 
+@pytest.mark.slow
 def test_package_that_had_to_move_as_well_is_tested_apart(project, index, torch_image):
     for version, needs in (("1.0", "dep<2"), ("2.0", "dep")):
         index.add(wheel("front", version, requires=[needs]))

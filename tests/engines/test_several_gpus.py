@@ -58,6 +58,7 @@ def test_search_takes_one(project, three):
     assert "Give one" in project("bisect", "--torch", "1.1", "1.6", "--gpu", "all", code=2).stderr
 
 
+@pytest.mark.slow
 def test_gpus_work_side_by_side_and_ctrl_c_stops_all(project, three, fake_gpu):
     flags = [*three, "--gpu", "all", "--trials", 1, "--timeout", "60s", "--script", "holds.py"]
     assert [cell["status"] for cell in project.cells(*flags, "--", 3, 1)] == ["pass"] * 3
@@ -67,6 +68,7 @@ def test_gpus_work_side_by_side_and_ctrl_c_stops_all(project, three, fake_gpu):
     assert [cell["status"] for cell in finish(process, 130)["cells"]] == ["skipped"] * 3
 
 
+@pytest.mark.slow
 def test_two_commands_take_turns_on_one_gpu(project, three):
     flags = [*three, "--trials", 8, "--script", "holds.py", "--", 1, 0.2]
     both = [project.begin("run", *flags) for _ in range(2)]

@@ -80,6 +80,7 @@ def test_matrix_runs_on_each_gpu_type_and_is_reported_host_by_host(project, slur
 
 
 @pytest.mark.parametrize("exit_code", [0, 1])
+@pytest.mark.slow
 def test_killed_job_is_no_result_and_keeps_its_finished_trials(
     project, slurm, begin_stuck, exit_code
 ):
@@ -92,6 +93,7 @@ def test_killed_job_is_no_result_and_keeps_its_finished_trials(
     assert (other["host"], other["status"], other["trials"]) == ("south", "pass", 3)
 
 
+@pytest.mark.slow
 def test_job_that_slurm_starts_again_goes_on(slurm, begin_stuck):
     process, job, _ = begin_stuck("first")
     slurm("scontrol", "requeue", job)

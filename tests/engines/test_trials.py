@@ -171,6 +171,7 @@ def test_command_that_never_starts_is_no_failing_stack(project, stack, command):
     assert "never started" in cell["reason"]
 
 
+@pytest.mark.slow_in_docker
 def test_failure_that_a_shell_or_a_stuck_thread_hides_is_still_one(project, stack):
     project.write("boom.py", "raise RuntimeError('CUDA error: unspecified launch failure')")
     project.write("run.sh", "python boom.py\npython -c pass\necho done")
@@ -243,10 +244,11 @@ def test_stopping_the_run_stops_the_trial_and_keeps_the_finished_ones(project, s
     assert project.json("log", "")["outcome"] == "pass"  # the one trial in the store
     if stop != signal.SIGKILL:
         assert run.returncode == 130
-        assert "pass 0/1" in output
+        assert "passed 1 of 1" in output
         assert "Interrupted" in output
 
 
+@pytest.mark.slow_in_docker
 def test_shell_runs_in_the_stack(project, stack):
     script = "python3 -c 'import torch; print(torch.__version__)'; exit 5"
     assert project("shell", *stack, stdin=script, code=5).stdout == "1.6.0\n"

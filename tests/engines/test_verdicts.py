@@ -4,6 +4,8 @@ import os
 import resource
 import sys
 
+import pytest
+
 from tests.support.cli import by_workload, finish, stored_trials
 from tests.support.wheels import wheel
 
@@ -77,6 +79,7 @@ def run_commands(project, stack, commands, *flags, **keys):
     return dict(zip(commands, project.cells(*stack, "--trials", 1, *flags, code=None), strict=True))
 
 
+@pytest.mark.slow_in_docker
 def test_failure_counts_wherever_it_happens(project, stack):
     for name, text in SCRIPTS.items():
         project.write(name, text)
@@ -92,6 +95,7 @@ def test_error_that_is_caught_and_printed_counts_if_it_matches(project, torch_en
     assert (cell["status"], cell["error"]) == ("fail", "skipped: division by zero")
 
 
+@pytest.mark.slow
 def test_deadlock_is_no_survival_but_silent_work_is(project, torch_env):
     scripts = {
         "deadlock": "import threading\nprint('ready')\nthreading.Event().wait()",
