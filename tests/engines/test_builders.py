@@ -78,6 +78,7 @@ def test_either_builds_and_clean_frees_its_files(project, daemon, own, flags, ha
     assert own.images.list(all=True, filters={"label": RECIPE_LABEL}) == []
 
 
+@pytest.mark.slow
 def test_removing_a_stack_frees_it_and_no_other_cache(project, daemon, own, flags, monkeypatch):
     command, options = ["docker", "build", "--network=host", "-"], {"DOCKER_BUILDKIT": 1}
     subprocess.run(command, input="FROM base\nRUN touch /mine", **project.options(options))

@@ -277,6 +277,7 @@ def test_auto_takes_local_and_says_why(project, index, closed_port):
     )
 
 
+@pytest.mark.slow
 def test_auto_takes_docker_only_with_a_base_image(project, index, base, closed_port):
     flags = ["--torch", "1.6", *IMPORT]
     assert project.json("run", *flags, env={"CUDAMATRIX_BASE": base})["engine"] == "docker"

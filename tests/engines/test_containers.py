@@ -155,6 +155,7 @@ def docker_build(project, base, index):
     return build
 
 
+@pytest.mark.slow
 def test_plain_docker_build_gives_a_usable_image(docker_build, client, base, index):
     done = docker_build(base + "-plain", index.url)
     assert done.returncode == 0, done.stdout + done.stderr

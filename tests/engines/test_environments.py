@@ -51,6 +51,7 @@ def bisect(project, good, bad, *more, **options):
     )
 
 
+@pytest.mark.slow_in_docker
 def test_pair_from_two_freezes_with_a_fix_and_no_second_torch(project, engine, releases):
     project.write("a.py", USES_HELPER)
     project.write("good.txt", "metrics==0.1\nother==1\ntorch==1.6.0\ntrainer==1.0\n")

@@ -49,10 +49,11 @@ def test_diagnosis_finds_a_pair_and_leaves_an_issue_with_nothing_private(project
     project.env["HF_TOKEN"] = TOKEN
     found = project.json("diagnose", "--", "python", "train.py")
     assert (found["verdict"], found["location"]["line"]) == ("explained", 3)
-    assert (found["cure"], found["reproduction"]) == ("nccl-p2p-off+nccl-shm-off", None)
+    assert found["cure"] == "nccl-p2p-off+nccl-shm-off"
+    assert "raise OSError" in (project.folder / found["reproduction"]).read_text()
     issue, page = ((project.folder / found[key]).read_text() for key in ("report", "page"))
     assert issue.partition("<details>")[0].count("\n") < 60
-    for part in ("def load(path):", "$ python train.py", "OSError", "torch 1.6.0", "NCCL_P2P"):
+    for part in ("raise OSError", "$ python repro.py", "OSError:", "torch 1.6.0", "NCCL_P2P"):
         assert part in issue
     for private in ("alice", "secret-project", TOKEN, "cudamatrix-", str(project.folder)):
         assert private not in issue

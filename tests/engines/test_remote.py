@@ -108,6 +108,7 @@ def test_matrix_runs_on_its_gpu_with_nothing_mounted(request, project, remote, i
     assert remote.client.containers.list(all=True) == []
 
 
+@pytest.mark.slow
 def test_what_must_run_here_is_never_given_its_gpu(project, by_tls, torch_env):
     (here,) = project.cells("--env", torch_env, "--trials", 1, "--", "true")
     assert (here["gpu"], here["host"]) == (None, socket.gethostname())
