@@ -9,10 +9,11 @@ from typing import Literal
 from runner.investigations.environments.result import Comparison
 from runner.investigations.locate import FindSanitizer, LocateResult, locate
 from runner.investigations.mitigate import Mitigation, mitigate
-from runner.investigations.reduce import reduce_source
+from runner.investigations.reduce import Cure, reduce_source
 from runner.investigations.replaying import run_script
 from runner.investigations.reproduction import Reproducer, Reproduction
 from runner.investigations.shrink import ShrinkResult, shrink
+from runner.investigations.workaround_variants import applied
 
 SCRIPT = "repro.py"
 _SECONDS_TO_SHRINK, _SECONDS_TO_REDUCE = 20.0, 60.0
@@ -85,7 +86,10 @@ def diagnose(
     if not found.stopped:
         result.shrunk = shrink(result.located, reproducer, Path(SCRIPT).stem, _SECONDS_TO_SHRINK)
         if result.shrunk.can_be_reduced:
-            result.shrunk.take(reduce_source(reproducer, _SECONDS_TO_REDUCE, lambda: False))
+            cure = _cure_of(result)
+            result.shrunk.take(
+                reduce_source(reproducer, _SECONDS_TO_REDUCE, lambda: False, cure=cure)
+            )
         end_step("shrink")
     with reproducer.until_stopped():
         if not found.stopped and found.stack.framework == "torch":
@@ -93,3 +97,15 @@ def diagnose(
             if trial and not trial.failure:
                 result.environment = _CPU_DETAILS.sub("", trial.observation.log)
     return result
+
+
+def _cure_of(result: Diagnosis) -> Cure | None:
+    """A report names the cure beside the small script, so it has to cure that too."""
+    if result.compared and (fixed := result.compared.fixed):
+        bases = result.compared.judge.bases
+        return lambda variant: bases.variant(fixed, variant.bundle)
+    if result.mitigated and (cure := result.mitigated.experiment.cure):
+        workarounds = [result.mitigated.workarounds[name] for name in cure.names]
+        on_gpu = result.located.reproduction.run.gpu is not None
+        return lambda variant: applied(workarounds, variant, on_gpu, None)
+    return None

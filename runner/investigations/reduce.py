@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from runner.diagnosis.faults import may_surface_late
@@ -30,6 +31,7 @@ _MOST_STATEMENTS = 50_000
 _TRIALS_FOR_THE_RATE, _MOST_TRIES, _CHANCE_TO_MISS = 4, 12, 0.05
 _CONFIRMATIONS, _SPARE_SECONDS = 2, 10
 _FEWEST_TRIALS = 10
+Cure = Callable[[Variant], Variant]
 Obstacle = Literal["no-script", "too-slow", "not-confined", "changes-when-read", "fails-in-both"]
 
 
@@ -46,6 +48,7 @@ class Reduction:
     """Whether it needs none of the user's files."""
     good: Stack | None = None
     """A stack in which the script has passed."""
+    passes_when_cured: bool = False
     obstacle: Obstacle | None = None
 
 
@@ -58,9 +61,13 @@ def reduce_source(
     seconds: float,
     may_run_unconfined: Callable[[], bool],
     good: Stack | None = None,
+    cure: Cure | None = None,
 ) -> Reduction:
-    """Its trials get `seconds`. Every version has to pass in the `good` stack, if there is one."""
-    result, bundle = Reduction(good=good), reproducer.found.baseline.bundle
+    """Its trials get `seconds`. Each version must pass in the `good` stack or with the `cure`."""
+    result = Reduction(good=good, passes_when_cured=cure is not None)
+    bundle = reproducer.found.baseline.bundle
+    if good:
+        cure = partial(replace, stack=good, is_users_environment=not good.build)
     files = {name: parsed(content) for name, content in bundle.sent.modules.items()}
     size = sum(len(statements(tree)) for tree in files.values())
     if not (bundle.script and files[bundle.script[0]].body) or size > _MOST_STATEMENTS:
@@ -69,12 +76,15 @@ def reduce_source(
         return Reduction(obstacle="too-slow")
     result.statements_before = size
     with reproducer.until_stopped():
-        _Reducer(result, reproducer, seconds).run(files, may_run_unconfined)
+        _Reducer(result, reproducer, seconds, cure).run(files, may_run_unconfined)
     return result
 
 
 class _Reducer:
-    def __init__(self, result: Reduction, reproducer: Reproducer, seconds: float) -> None:
+    def __init__(
+        self, result: Reduction, reproducer: Reproducer, seconds: float, cure: Cure | None
+    ) -> None:
+        self._cure = cure
         self._result, self._reproducer, self._seconds_left = result, reproducer, seconds
         self._found, self._baseline = reproducer.found, reproducer.found.baseline
         self._bundle = self._baseline.bundle
@@ -113,7 +123,7 @@ class _Reducer:
     def _may_change_values(self) -> bool:
         """Any wrong value trips an `assert` or gives NaN, unless there is a reference to pass."""
         workload, statement = self._baseline.workload, self._failing_statement
-        if self._result.good or workload.symptom not in ("crash", "nan"):
+        if self._cure or workload.symptom not in ("crash", "nan"):
             return True
         if workload.symptom == "nan" or (statement and is_a_verdict(statement)):
             return False
@@ -213,9 +223,10 @@ class _Reducer:
         return True
 
     def _passes_in_good(self, bundle: WorkloadBundle) -> bool:
-        if (good := self._result.good) is None:
+        if self._cure is None:
             return True
-        there = replace(self._variant(bundle), stack=good, is_users_environment=not good.build)
+        cured = self._cure(own := self._variant(bundle))
+        there = replace(cured, env={**own.env, **cured.env}, method=own.method)
         return (trial := self._draw(there)) is not None and trial.outcome == "pass"
 
     def _values(self, tree: ast.Module) -> Values:

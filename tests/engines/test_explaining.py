@@ -50,7 +50,9 @@ def test_diagnosis_finds_a_pair_and_leaves_an_issue_with_nothing_private(project
     found = project.json("diagnose", "--", "python", "train.py")
     assert (found["verdict"], found["location"]["line"]) == ("explained", 3)
     assert found["cure"] == "nccl-p2p-off+nccl-shm-off"
-    assert "raise OSError" in (project.folder / found["reproduction"]).read_text()
+    script = (project.folder / found["reproduction"]).read_text()
+    assert "raise OSError" in script
+    assert "NCCL_" in script  # or the cure would not work for it
     issue, page = ((project.folder / found[key]).read_text() for key in ("report", "page"))
     assert issue.partition("<details>")[0].count("\n") < 60
     for part in ("raise OSError", "$ python repro.py", "OSError:", "torch 1.6.0", "NCCL_P2P"):

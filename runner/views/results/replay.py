@@ -44,7 +44,7 @@ _OBSTACLES = {
         "Your script does not fail in the same way once it is rewritten, or when it may write only "
         "in its own folder."
     ),
-    "fails-in-both": "Your script does not pass in the stack that --against names.",
+    "fails-in-both": "Your script did not pass again in the good stack, or with the cure.",
 }
 
 
@@ -63,6 +63,7 @@ def shrink_json(result: ShrinkResult, output: Path) -> Json:
         "script": script,
         "stands_alone": reduced.stands_alone if reduced else script and True,
         "passes_in": reduced.good.id if script and reduced and reduced.good else None,
+        "passes_when_cured": bool(script and reduced and reduced.passes_when_cured),
         "data_files": [str(output.with_name(name)) for name in result.files],
         "confirmations": result.confirmations and tally_json(result.confirmations),
         "is_smallest": result.is_smallest,
@@ -118,6 +119,8 @@ def _remarks(found: Json) -> Iterator[Text]:
             yield "It still needs your project's files, so run it in place of your script."
         if found["passes_in"]:
             yield f"It passes in {found['passes_in']}."
+        elif found["passes_when_cured"]:
+            yield "The cure works for it too."
         elif found["symptom"] in ("crash", "nan"):
             yield "It may now fail in every stack. Give --against a good one to rule that out."
     for file in found["data_files"]:
