@@ -19,6 +19,7 @@ _EXCEPTION = re.compile(r"[A-Za-z_][\w.<>]*(:|$)")
 _FRAME = re.compile(r'\s+File ".*", line \d+(,|$)')
 _UNCAUGHT = re.compile(UNCAUGHT)
 _PYTEST_SECTION = re.compile(r"_+ \S.* _+$")
+_IGNORED = ("Exception ignored", "Error in atexit._run_exitfuncs")
 _CHAINED = ("During handling of the above", "The above exception was the direct cause")
 
 
@@ -38,9 +39,10 @@ class ParsedLog:
 
 def read_log(log: str) -> ParsedLog:
     parsed = ParsedLog()
-    chained = is_uncaught = False
+    chained = is_uncaught = is_ignored = False
     for line, is_exception in _said(log):
-        if is_exception:
+        # A finalizer often trips over what the real error has left half done.
+        if is_exception and not (is_ignored and parsed.chain):
             if is_uncaught:
                 parsed.uncaught.append(line)
             elif chained and parsed.uncaught[-1:] == parsed.chain[-1:] != []:
@@ -50,6 +52,8 @@ def read_log(log: str) -> ParsedLog:
             parsed.chain.append(line)
         chained = not is_exception and (chained or line.startswith(_CHAINED))
         is_uncaught = not is_exception and (is_uncaught or bool(_UNCAUGHT.search(line)))
+        is_in_traceback = line.startswith("Traceback") or bool(_FRAME.match(line))
+        is_ignored = line.startswith(_IGNORED) or (is_ignored and is_in_traceback)
         if not _FRAME.match(line) and (cause := cause_of_line(line)):
             is_warning = not is_exception and _WARNING.search(line)
             (parsed.warnings if is_warning else parsed.errors).append(

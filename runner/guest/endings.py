@@ -24,8 +24,9 @@ _is_command = False
 
 
 def note(**facts: Any) -> None:
-    with contextlib.suppress(OSError), open(_notes, "a") as file:
-        file.write(json.dumps(dict(facts, pid=os.getpid())) + "\n")
+    # This is called during imports, and before Python 3.10 opening a file as text makes one too.
+    with contextlib.suppress(OSError), open(_notes, "ab") as file:
+        file.write(json.dumps(dict(facts, pid=os.getpid())).encode() + b"\n")
 
 
 def own_file(kind: str) -> str:

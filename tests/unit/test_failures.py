@@ -294,3 +294,18 @@ def test_match_that_takes_too_long_is_refused(monkeypatch):
 @given(st.from_regex(r"\A([ab.]\*\??|\([ab]\|?b\)\*|[ab|]){1,5}\Z"), st.text("ab\n", max_size=8))
 def test_pattern_without_its_start_finds_the_same(pattern, text):
     assert bool(re.search(patterns.for_search(pattern), text)) == bool(re.search(pattern, text))
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "Exception ignored in: <function Loader.__del__ at 0x7f83>",
+        "Exception ignored in atexit callback: <function close at 0x7f83>",
+        "Error in atexit._run_exitfuncs:",
+    ],
+)
+def test_error_of_a_finalizer_does_not_stand_for_the_real_one(heading):
+    real, ignored = raised("ValueError: no rows"), f"{heading}\n{raised('AttributeError: _pool')}"
+    for log in (real + ignored, ignored + real, ignored + real + ignored * 2):
+        seen = Observation(exit_code=1, duration=1, python_raised=True, log=log)
+        assert explain(seen).line == "ValueError: no rows"

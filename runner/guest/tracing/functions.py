@@ -4,6 +4,7 @@ It misses operators such as `a @ b`, and all that happens inside a backward pass
 given a call's arguments, so it takes the tensors of the torch function that makes the call.
 """
 
+import atexit
 import sys
 import threading
 from typing import Any, Optional
@@ -33,6 +34,7 @@ def start(torch: Any, recorder: Recorder) -> None:
 
     threading.setprofile(on_event)
     sys.setprofile(on_event)
+    atexit.register(sys.setprofile, None)  # or it would outlive the modules that it uses
 
 
 def _wait(recorder: Recorder, call: Call, record: Any) -> None:
