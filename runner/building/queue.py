@@ -15,7 +15,7 @@ from runner.context import Context
 from runner.engines.base import Engine, Installed
 from runner.engines.choice import Engines
 from runner.model.errors import CudamatrixError, PassingFault, StackUnavailable
-from runner.model.events import Event, Progress, Stop
+from runner.model.events import Emit, Event, Progress, Stop
 from runner.model.lock import Lock
 from runner.model.stack import Stack
 from runner.model.stored import TestedStack
@@ -56,7 +56,7 @@ class BuildQueue:
         self._recipes: dict[str, Rendered] = {}
         self._evictable: dict[str, BuiltStack] = {}
         self._installs, self._rendering = Installs(context.sources), threading.Lock()
-        self._largest_build = 0
+        self._largest_build, self._is_planned = 0, False
         self.prefetcher = Prefetcher(context.settings.builds)
 
     def close(self) -> None:
@@ -70,7 +70,7 @@ class BuildQueue:
     ) -> list[Stack]:
         """Say how much disk the stacks need. Returns them in the order to take them in."""
         self._recipes = {stack.id: self._with_hashes(rendered[stack.id]) for stack in stacks}
-        engine = self._engines.main
+        engine, self._is_planned = self._engines.main, True
         recipes = [r for r in self._recipes.values() if isinstance(r, Recipe) and r.stack.build]
         missing = [recipe for recipe in recipes if not engine.find(recipe)]
         if not missing:
@@ -121,12 +121,13 @@ class BuildQueue:
             {stack.id: partial(self._get_early, stack, then) for stack in stacks}
         )
 
-    def get(self, stack: Stack) -> BuiltStack:
+    def get(self, stack: Stack, emit: Emit | None = None) -> BuiltStack:
+        """`emit` gets the build's progress, and may end it by raising."""
         self._context.emit(Event("progress", ""))
         with suppress(PassingFault):
             self.prefetcher.wait_for(stack.id)
         self._evictable.pop(stack.id, None)
-        progress = Progress(self._context.emit, stack.id)
+        progress = Progress(emit or self._context.emit, stack.id)
         return despite_faults(
             partial(self._get, stack, progress), self._engines.of(stack), progress
         )
@@ -136,6 +137,8 @@ class BuildQueue:
         if isinstance(found, BuiltStack):
             return found
         engine = self._engines.of(stack)
+        if not self._is_planned and (size := sum(step.download_size for step in found.steps)):
+            progress.emit(Event("notice", f"Up to {format_size(size)} to download.", stack.id))
         while (installed := self._installs.run(engine, found, progress)) is None:
             self._make_room(engine, found)
         return BuiltStack(stack, engine, installed, found.lock)

@@ -56,6 +56,12 @@ def _snapshot(call: Call) -> int:
     return comparing.snapshot(call)
 
 
+def _diagnose(call: Call) -> int:
+    from runner.cli import diagnosing
+
+    return diagnosing.diagnose(call)
+
+
 def _explain(call: Call) -> int:
     from runner.cli import explaining
 
@@ -218,7 +224,8 @@ def _clean(call: Call) -> int:
 _COMMANDS = {
     "run": _run,
     "bisect": _bisect,
-    **dict.fromkeys(["diagnose", "locate", "shrink", "mitigate"], _explain),
+    "diagnose": _diagnose,
+    **dict.fromkeys(["locate", "shrink", "mitigate"], _explain),
     "snapshot": _snapshot,
     "check": _check,
     "import": _import,

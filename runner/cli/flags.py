@@ -272,6 +272,11 @@ def diagnosis_folder(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--output", type=Path, metavar="FOLDER", help="default: a new ./diagnosis")
     parser.add_argument("--force", action="store_true", help="replace the files in that folder")
+    parser.add_argument(
+        "--no-downloads",
+        action="store_true",
+        help="try no other packages or releases of torch",
+    )
 
 
 def catalogue(parser: ArgumentParser) -> None:

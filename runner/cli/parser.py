@@ -187,7 +187,7 @@ def parse(argv: Sequence[str]) -> Namespace:
         answer_and_exit(parser)
     split = argv.index("--") if "--" in argv else len(argv)
     arguments = parser.parse_args(argv[:split] or ["--help"])
-    arguments.rest = list(argv[split + 1 :])
+    arguments.words, arguments.rest = list(argv), list(argv[split + 1 :])
     if arguments.rest and arguments.command != "shell" and not hasattr(arguments, "script"):
         parser.error(f"{arguments.command} takes nothing after `--`")
     return arguments

@@ -10,6 +10,7 @@ from runner.cli.flag_entries import flag_of
 from runner.cli.flags import STACK_FLAGS, STACK_VALUES, seeks_range
 from runner.cli.parser import program
 from runner.cli.workload_choice import command_of
+from runner.execution.variant import Variant
 from runner.investigations.cells import Cell, Run
 from runner.model.secrets import Masker
 from runner.model.stack import Stack
@@ -20,6 +21,7 @@ _STACKS = ("matrix", *STACK_FLAGS, *STACK_VALUES)
 _CONDITIONS = ("project", "setup", "mount", "network", "timeout", "survive", "match")
 _SYMPTOM = ("symptom", "metric", "against", "tolerance", "min_change")
 _PLACE = ("isolation", "engine", "device", "gpu", "executor", "partition", "gpu_type", "sbatch")
+_FOUND = ("nan", "numbers")  # the symptoms that show unasked
 _REPEATED = ("script", "setup")
 
 
@@ -34,10 +36,21 @@ class Pasteable:
         words = [stack.id, *self._flags("matrix", "requirements", "confidence", "rarest")]
         return _line("mitigate", *words, *self._only(workload))
 
-    def same_with(self, command: str, workload: Workload) -> str:
-        """Another command on the same stack and workload."""
-        stack = [self._arguments.stack] if self._arguments.stack else []
-        return _line(command, *stack, *self._flags(*_STACKS), *self._only(workload))
+    def at_length(self, baseline: Variant) -> str:
+        """`mitigate` on the same stack, and on what a diagnosis has made of the workload."""
+        own, workload = copy(self._arguments), baseline.bundle.workload
+        own.survive = f"{baseline.survive:g}s" if baseline.survive else own.survive
+        own.symptom = own.symptom or (workload.symptom if workload.symptom in _FOUND else None)
+        stack = [own.stack] if own.stack else []
+        return _line("mitigate", *stack, *self._flags(*_STACKS), *Pasteable(own)._only(workload))
+
+    def again(self) -> str:
+        """This command, as it resumes."""
+        words = self._arguments.words
+        split = words.index("--") if "--" in words else len(words)
+        own = [word for word in words[:split] if word != "--fresh"]
+        own += ["--force"] * bool(self._arguments.output and "--force" not in own)
+        return _line(*own, *words[split:])
 
     def bisect_for(self, symptom: str, workload: Workload) -> str:
         """This bisect again."""

@@ -88,8 +88,6 @@ def open_reproducer(
             opened.schedulers[0], options.against, goal.confidence, follows_first=True
         )
         reproducer = Reproducer(stack, bundles, goal, trials, context.emit)
-        if command != "mitigate":  # the others need saved inputs, which no stored trial has
-            opened.finish()
         yield reproducer
         if not reproducer.found.stopped:
             opened.finish()

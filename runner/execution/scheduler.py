@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -15,7 +15,7 @@ from runner.execution.variant import Variant
 from runner.execution.worker import TrialSink, Worker
 from runner.model.environment import Environment
 from runner.model.errors import CudamatrixError, Scope, StackUnavailable
-from runner.model.events import Progress
+from runner.model.events import Event, Progress
 from runner.model.installation import Installation
 from runner.model.lock import Lock
 from runner.model.stack import Stack
@@ -39,6 +39,8 @@ class Policy:
     """With None, a stack that is predicted to fail or stall runs like any other."""
     is_fresh: bool = False
     """Leaves the trials of earlier commands out."""
+    is_punctual: bool = False
+    """Also ends the trial or the build that is under way when the time is up."""
 
 
 class Scheduler:
@@ -103,7 +105,8 @@ class Scheduler:
         with self._remembering_problem(variant):
             if worker := self._worker(variant):
                 info.engine, info.inherited = worker.built.engine.name, worker.inherited
-                self._progress(variant).begin(_activity(variant))
+                progress = Progress(self._context.emit, variant.stack.id, kind="trial")
+                progress.begin(_activity(variant))
                 info.facts = worker.measure(variant).facts
                 info.packages = worker.versions(workload)
                 if not is_written_for(workload, framework := info.facts.framework):
@@ -181,9 +184,19 @@ class Scheduler:
         self._open.clear()
 
     def _check_budget(self) -> None:
-        trials, seconds = self._policy.most_trials, self._policy.most_seconds
+        trials = self._policy.most_trials
         if trials is not None and self._new_trials >= trials:
             raise BudgetSpent(f"The budget of {count(trials, 'trial')} is spent.")
+        self._check_time()
+
+    def _emit_in_time(self, event: Event) -> None:
+        """Trials and builds report as they go, which is the chance to end them."""
+        if self._policy.is_punctual and event.kind in ("progress", "trial"):
+            self._check_time()
+        self._context.emit(event)
+
+    def _check_time(self) -> None:
+        seconds = self._policy.most_seconds
         if seconds and monotonic() - self._started >= seconds:
             raise BudgetSpent(f"The budget of {format_duration(seconds)} is spent.")
 
@@ -208,7 +221,7 @@ class Scheduler:
                 self._check_budget()
                 self.close()  # so that the others can make room
                 started = monotonic()
-                built = self._builds.get(stack)
+                built = self._builds.get(stack, self._emit_in_time)
                 self._longest_build = max(self._longest_build, monotonic() - started)
         except BudgetSpent:
             raise
@@ -275,17 +288,17 @@ class Scheduler:
             self._trial_ids[variant.id] = own
         ids, seed = self._trial_ids[variant.id], seed % SEEDS
         if seed in ids:
-            return self._store.find(ids[seed]), False
+            stored = self._store.find(ids[seed])
+            findings = stored.observation.findings
+            if not (findings and findings.has_saved_inputs):  # those are never stored
+                return stored, False
         worker.set_up(variant)
-        progress = replace(self._progress(variant), activity=_activity(variant))
+        progress = Progress(self._emit_in_time, variant.stack.id, _activity(variant), kind="trial")
         report = partial(_report, progress, label, workload.survive, monotonic())
         report("")
         trial = worker.run_trial(variant, seed, report, self._repeated[variant.id].append)
         ids[seed] = trial.id
         return trial, True
-
-    def _progress(self, variant: Variant) -> Progress:
-        return Progress(self._context.emit, variant.stack.id, kind="trial")
 
 
 def _activity(variant: Variant) -> str:

@@ -60,13 +60,17 @@ def mitigate(
     location: Location | None = None,
     *,
     confirms: bool = True,
+    first: Names = (),
 ) -> Mitigation:
-    """Without `confirms` it ends at a promising cure. If stopped, it returns what is known."""
+    """Without `confirms` it ends at a promising cure. If stopped, it returns what is known.
+
+    `first` is a set to try before all others.
+    """
     result = Mitigation(reproducer.found, {w.name: w for w in (*own, *known_workarounds())})
     tester = _Tester(result, reproducer)
     with reproducer.until_stopped():
         if not reproducer.found.stopped and reproducer.reproduce():
-            tester.search(location or trace_once(reproducer), confirms)
+            tester.search(location or trace_once(reproducer), confirms, first)
     reproducer.emit(Event("board", ""))
     return result
 
@@ -81,7 +85,7 @@ class _Tester:
         self._checked: set[Names] = set()
         result.experiment = self._experiment = Experiment(self._try, self._found.goal)
 
-    def search(self, location: Location | None, confirms: bool) -> None:
+    def search(self, location: Location | None, confirms: bool, first: Names) -> None:
         def on_promising() -> bool:
             result, cure = self._result, self._experiment.candidate
             result.first_answer_after = result.first_answer_after or self._found.trials
@@ -98,6 +102,7 @@ class _Tester:
         evidence += [location.operator, location.kernel] if location else []
         evidence += ["inductor"] if traced and traced.stage is not None else []
         groups = groups_to_try(usable, "\n".join(filter(None, evidence)))
+        groups = [list(first), *groups] if first else groups
         self._experiment.search(groups, self._found.tally, on_promising)
         for each in usable if self._experiment.verdict == "no-cure" else ():
             if each.name not in self._in_effect:

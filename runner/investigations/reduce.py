@@ -77,6 +77,7 @@ def reduce_source(
     result.statements_before = size
     with reproducer.until_stopped():
         _Reducer(result, reproducer, seconds, cure).run(files, may_run_unconfined)
+    reproducer.emit(Event("answer-so-far", ""))
     return result
 
 
@@ -95,7 +96,7 @@ class _Reducer:
 
     def run(self, files: Mapping[str, ast.Module], may_run_unconfined: Callable[[], bool]) -> None:
         result = self._result
-        if not self._passes_in_good(self._bundle):
+        if not self._passes_in_good(self._bundle, self._found.failed[0]):
             result.obstacle = "fails-in-both"
             return
         self._learn_rate()
@@ -153,18 +154,19 @@ class _Reducer:
     def _variant(self, bundle: WorkloadBundle) -> Variant:
         own, longest = self._baseline, max(each.observation.duration for each in self._found.failed)
         # A loop that has lost its end must not use up the time.
-        limit = None if own.workload.survive else 3 * longest + _SPARE_SECONDS
+        limit = None if own.bundle.workload.survive else 3 * longest + _SPARE_SECONDS
         return replace(
             own,
             bundle=bundle,
             env={**own.env, CONFINED_VARIABLE: "1"},
             timeout=limit and min(limit, own.workload.timeout or limit),
+            survive=own.survive and limit,
             method="a smaller script",
         )
 
-    def _draw(self, variant: Variant) -> TrialResult | None:
+    def _draw(self, variant: Variant, seed: int | None = None) -> TrialResult | None:
         try:
-            trial = self._reproducer.draw(variant)
+            trial = self._reproducer.draw(variant, seed)
         except CudamatrixError as problem:
             if problem.scope == "command":
                 raise
@@ -215,19 +217,20 @@ class _Reducer:
         is_placed = file == OTHER_SCRIPT and not may_surface_late(trial.failure)
         statement = statement_on(int(line), tree) if is_placed else None
         has_moved = result.script and _origin(statement) != _origin(self._failing_statement)
-        if has_moved or not self._passes_in_good(bundle):
+        if has_moved or not self._passes_in_good(bundle, trial):
             return False
         size = count(len(statements(tree)), "statement")
         self._reproducer.emit(Event("answer-so-far", f"So far: {size}."))
         result.script, result.trial, self._failing_statement = text, trial, statement
         return True
 
-    def _passes_in_good(self, bundle: WorkloadBundle) -> bool:
+    def _passes_in_good(self, bundle: WorkloadBundle, failed: TrialResult) -> bool:
+        """With the seed that failed, or a script that fails at random anywhere could pass."""
         if self._cure is None:
             return True
         cured = self._cure(own := self._variant(bundle))
         there = replace(cured, env={**own.env, **cured.env}, method=own.method)
-        return (trial := self._draw(there)) is not None and trial.outcome == "pass"
+        return (trial := self._draw(there, failed.seed)) is not None and trial.outcome == "pass"
 
     def _values(self, tree: ast.Module) -> Values:
         probes = Probes([tree], GUEST_PACKAGE)
@@ -240,13 +243,14 @@ class _Reducer:
         result = self._result
         for script in dict.fromkeys([history[-1], history[len(history) * 3 // 4], history[0]]):
             variant = replace(self._variant(self._bundle.with_script(script)), in_new_process=True)
-            tally = Tally()
+            tally, is_cured = Tally(), True
             while tally.failures < _CONFIRMATIONS and tally.trials < _CONFIRMATIONS * self._tries:
                 fails = self._is_the_same(trial := self._draw(variant))
                 tally += Tally(int(fails), int(not fails))
-                if fails:
+                if trial and fails:
+                    is_cured = is_cured and self._passes_in_good(variant.bundle, trial)
                     result.script, result.trial, result.confirmations = script, trial, tally
-            if tally.failures:
+            if tally.failures and is_cured:
                 result.confirmations = tally
                 result.is_smallest &= script == history[-1]
                 alone = replace(variant, bundle=self._bundle.with_script(script, is_alone=True))

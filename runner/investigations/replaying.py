@@ -22,16 +22,9 @@ _MOST_BYTES_ON_CPU = 1 << 30
 _ONLY_ON_GPU = re.compile(r"cudnn|flash|efficient|_scaled_mm")
 
 
-def run_script(
-    text: str,
-    files: dict[str, bytes],
-    reproducer: Reproducer,
-    seconds: float = _SECONDS,
-    *,
-    in_new_process: bool = True,
-    checks_operators: bool = False,
-) -> TrialResult | None:
-    """In the failing stack, with nothing of the user's workload. None if the trial cannot count."""
+def bundle_of(
+    text: str, files: dict[str, bytes], seconds: float = _SECONDS, checks_operators: bool = False
+) -> WorkloadBundle:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for file, content in (files | {"repro.py": text.encode()}).items():
@@ -44,8 +37,20 @@ def run_script(
             args=tuple(files),
             timeout=seconds,
         )
-        bundle = WorkloadBundle(workload.with_operators_checked() if checks_operators else workload)
-    found = reproducer.found
+        return WorkloadBundle(workload.with_operators_checked() if checks_operators else workload)
+
+
+def run_script(
+    text: str,
+    files: dict[str, bytes],
+    reproducer: Reproducer,
+    seconds: float = _SECONDS,
+    *,
+    in_new_process: bool = True,
+    checks_operators: bool = False,
+) -> TrialResult | None:
+    """In the failing stack, with nothing of the user's workload. None if the trial cannot count."""
+    found, bundle = reproducer.found, bundle_of(text, files, seconds, checks_operators)
     variant = Variant(found.baseline.stack, bundle, method="replay", in_new_process=in_new_process)
     try:
         return reproducer.draw(variant, found.run.first_seed + found.trials)

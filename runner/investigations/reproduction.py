@@ -1,5 +1,6 @@
 """Reproducing one failure in one stack, which `locate`, `shrink` and `mitigate` all begin with."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -22,7 +23,10 @@ from runner.search.rates import rate_ruled_out
 from runner.workloads.bundle import WorkloadBundle
 
 _MOST_UNRELATED = 10
-_PASSES_BEFORE_CHECKS, _LONG_SECONDS, _SECONDS_TO_CHECK = 3, 20, 120.0
+_PASSES_BEFORE_CHECKS, _SECONDS_TO_CHECK = 3, 120.0
+LONG_SECONDS = 20.0
+_FIRST_LIMIT, _NEXT_LIMIT = 60.0, 4  # seconds, and the factor to each later one
+_TIMES_THE_FAILURE = 3
 
 
 @dataclass
@@ -43,9 +47,12 @@ class Reproduction:
     stopped: str | None = None
     interrupted: bool = False
     has_idle_passes: bool = False
+    has_survivors: bool = False
     has_own_seed: bool = False
     checks: Findings | None = None
     """Of the last trial whose operators were checked."""
+    longest_unfinished: float | None = None
+    """The seconds after which a run that had not failed was ended, while looking for a failure."""
 
     @property
     def failure(self) -> Failure | None:
@@ -97,6 +104,16 @@ class Reproducer:
         """Checks those of a workload that keeps passing, and takes a wrong one for its symptom."""
         self.found = Reproduction(trials.run, goal, self._left[0], stack.facts)
 
+    def limit_runs(self) -> None:
+        """For training that may never end. A workload with a limit of its own keeps that.
+
+        Runs get longer until one fails. Then it is a pass to last several times as long as that.
+        """
+        for place, variant in enumerate(self._left):
+            own = variant.workload
+            if not (own.builtin or own.timeout or own.survive or own.needs_reference):
+                self._left[place] = replace(variant, survive=_FIRST_LIMIT)
+
     @contextmanager
     def until_stopped(self) -> Iterator[None]:
         """Ends the work quietly when the budget does or at Ctrl-C, so that its result stays."""
@@ -106,7 +123,7 @@ class Reproducer:
         except (BudgetSpent, KeyboardInterrupt) as stop:
             found.interrupted = isinstance(stop, KeyboardInterrupt)
             found.stopped = str(stop) or "It was interrupted."
-        found.has_idle_passes = sampler.has_idle_passes
+        found.has_idle_passes, found.has_survivors = sampler.has_idle_passes, sampler.has_survivors
         found.has_own_seed = found.baseline.workload.name in sampler.with_own_seed
 
     def reproduce(self) -> bool:
@@ -115,12 +132,20 @@ class Reproducer:
         while not (found.failed or found.is_cleared):
             has_failed = any(map(self._fails, list(self._left)))
             found.until_failure += Tally(int(has_failed), int(not has_failed))
+            if has_failed and found.baseline.survive:
+                first = found.failed[0].observation
+                seconds = max(math.ceil(_TIMES_THE_FAILURE * first.duration), LONG_SECONDS)
+                found.baseline = replace(
+                    found.baseline, survive=found.baseline.survive if first.timed_out else seconds
+                )
         return bool(found.failed)
 
     def _fails(self, baseline: Variant) -> bool:
         self.found.baseline, self.found.passes = baseline, self.found.until_failure.passes
         try:
             trial = self.draw_baseline()
+            if self._was_ended_too_soon(baseline, trial):
+                return self._fails_if_longer(baseline, trial)
             if trial.failure or baseline.workload.names_its_failure:
                 return trial.failure is not None
             if self.follows_nan and trial.not_finite:
@@ -129,11 +154,30 @@ class Reproducer:
                 return self._fails(self._instead(baseline, workload))
             return self._has_wrong_operator(baseline, trial)
         except StackUnavailable as problem:
-            self._left.remove(baseline)
+            self._left = [v for v in self._left if v.workload.name != baseline.workload.name]
             if not self._left:
                 raise
             self.emit(Event("warning", f"Left out. {problem}", baseline.workload.name))
             return False
+
+    def _was_ended_too_soon(self, baseline: Variant, trial: TrialResult) -> bool:
+        """What looks like a hang after a minute may be a wait, as for a download."""
+        if not (baseline.survive and trial.observation.timed_out):
+            return False
+        if trial.failure:
+            return trial.failure.cause == "timeout" and baseline.survive == _FIRST_LIMIT
+        return not (self.follows_nan and trial.not_finite)
+
+    def _fails_if_longer(self, baseline: Variant, unfinished: TrialResult) -> bool:
+        found, seconds = self.found, baseline.survive
+        assert seconds
+        found.failed, found.passes = [], found.until_failure.passes
+        found.longest_unfinished = seconds
+        if seconds > _FIRST_LIMIT and self._has_wrong_operator(baseline, unfinished):
+            return True
+        longer = replace(baseline, survive=seconds * _NEXT_LIMIT)
+        self._left[self._left.index(baseline)] = longer
+        return self._fails(longer)
 
     def _instead(self, baseline: Variant, workload: Workload) -> Variant:
         own = replace(baseline, bundle=WorkloadBundle(workload))
@@ -143,13 +187,14 @@ class Reproducer:
 
     def _has_wrong_operator(self, baseline: Variant, passed: TrialResult) -> bool:
         """A crash that comes at random gets a few trials first, unless those are long."""
-        is_long = passed.observation.duration > _LONG_SECONDS
+        is_long = passed.observation.duration > LONG_SECONDS
         due = min(_PASSES_BEFORE_CHECKS, self.found.goal.passes_to_clear)
         if not self.checks_operators or (self.found.passes < due and not is_long):
             return False
         self.checks_operators = False
         if (trial := self.draw_checked(baseline)) and trial.outcome == "fail":
-            self.found.baseline = self._instead(baseline, _checked(baseline).bundle.workload)
+            checked = self._instead(baseline, _checked(baseline).bundle.workload)
+            self.found.baseline = replace(checked, survive=None)
             self.found.failed, self.found.passes = [trial], 0
         return bool(self.found.failed)
 

@@ -18,6 +18,8 @@ class Sampler:
         self.measured: dict[str, StackFacts] = {}
         self.has_idle_passes = False
         """Some passes never used the GPU."""
+        self.has_survivors = False
+        """Some passes were still running at their deadline."""
         self._states: dict[str, dict[int, tuple[str, ...]]] = defaultdict(dict)
         """The random states of the passes, by workload and seed."""
 
@@ -36,6 +38,7 @@ class Sampler:
         self.measured[stack.id] = trial.stack
         if trial.outcome == "pass":
             self.has_idle_passes |= bool(trial.gpu) and trial.observation.used_gpu is False
+            self.has_survivors |= trial.observation.timed_out
             self._states[trial.workload][trial.seed] = trial.observation.random_states
 
     def facts(self, stack: Stack) -> StackFacts:

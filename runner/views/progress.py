@@ -78,9 +78,8 @@ class ProgressView:
         elif self._board and event.kind == "trial":
             return  # a search changes stack hundreds of times, and its board stands for that
         elif (
-            _activity(previous) != _activity(event)
-            or monotonic() > self._last_printed + _QUIET_SECONDS
-        ):
+            _activity(previous) != _activity(event) and not (self._answer and event.kind == "trial")
+        ) or monotonic() > self._last_printed + _QUIET_SECONDS:
             self._last_printed = monotonic()
             self._console.print(_line(event), soft_wrap=True)
 

@@ -7,6 +7,7 @@ import venv
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from runner.guest.install import TOOLS
 from tests.support import docker
@@ -119,3 +120,25 @@ def fake_gpu(project, fake_driver, tmp_path):
         "CUDA_VISIBLE_DEVICES": None,
     }
     return state
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    need(program, "needs Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def visit(browser):
+    def visit(path, **options):
+        page, asked = browser.new_page(**options), []
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(path.as_uri())
+        assert asked == [path.as_uri()]
+        return page
+
+    return visit

@@ -6,10 +6,9 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.cli import Project
-from tests.support.needs import need
 from tests.support.wheels import wheel
 
 NAME = '<b>a|b</b> `c` *d* "&amp;'
@@ -38,28 +37,6 @@ def results(torch_env, tmp_path_factory):
     assert done.stdout.endswith(f"Report: {project.folder / 'run.html'}\n")
     project("report", "--output", "r.html", "r.md", "r.xml")
     return project
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
-    need(program, "needs Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def visit(browser):
-    def visit(path, **options):
-        page, asked = browser.new_page(**options), []
-        page.on("request", lambda request: asked.append(request.url))
-        page.goto(path.as_uri())
-        assert asked == [path.as_uri()]
-        return page
-
-    return visit
 
 
 @pytest.mark.slow

@@ -78,3 +78,12 @@ def test_report_gives_its_stack_and_its_code_is_not_run(project, index):
     done = project("diagnose", "issue.md", "--engine", "local", "--script", "repro.py")
     assert "SystemError: 1.6.0" in done.stdout
     assert "RTX 2080 Ti (capability 7.5). This runs on the CPU" in " ".join(done.stdout.split())
+
+
+def test_script_that_fails_at_random_in_the_good_stack_too_is_not_kept(project, torch_env):
+    """Without the `+=`, it fails with about half of the seeds wherever it runs."""
+    lines = ["import importlib.util, random", "x = random.random() - 0.5"]
+    lines += ["x += -1 if importlib.util.find_spec('torch') else 1", "assert x > 0"]
+    project.write("a.py", "\n".join(lines))
+    flags = "--env", torch_env, "--against", sys.prefix, "--seed", 1, "--script", "a.py"
+    assert "find_spec('torch')" in project.json("shrink", *flags)["script"]

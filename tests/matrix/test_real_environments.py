@@ -28,7 +28,7 @@ def test_older_nvjitlink_on_the_library_path_is_named(project, tmp_path):
     project.write("a.py", TO_NUMPY)
     shadowing = {"LD_LIBRARY_PATH": old / "nvidia/nvjitlink/lib"}
     found = project.json("diagnose", "--env", folder, "--script", "a.py", env=shadowing)
-    (fault,) = found["steps"][1]["found"]["installation"]
+    (fault,) = next(s for s in found["steps"] if s["name"] == "bisect")["found"]["installation"]
     assert (fault["file"], fault["proved"]) == (
         f"{old}/nvidia/nvjitlink/lib/libnvJitLink.so.12",
         True,

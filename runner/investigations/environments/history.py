@@ -1,14 +1,13 @@
 """Looking for a good environment in the past of a bad one."""
 
-from dataclasses import replace
 from datetime import date, timedelta
 
 from runner.building.packages import NotInstallable
-from runner.guest.watcher import IMPORTS_VARIABLE
 from runner.investigations.environments.judging import Along
 from runner.investigations.environments.result import Comparison
 from runner.model.environment import Environment, Package
 from runner.model.events import Event
+from runner.model.units import abridged
 from runner.stacks.environments.frameworks import framework_in, is_part_of_framework
 from runner.stacks.environments.pins import unmet
 from runner.stacks.environments.resolving import release_days
@@ -25,7 +24,7 @@ def find_good_past(result: Comparison) -> str | None:
     """
     bad, judge = result.bad, result.judge
     assert bad
-    names = _imported(result)
+    names = [name for name in judge.imported_in(bad) if not is_part_of_framework(name)]
     framework = list(filter(None, [framework_in(bad)]))
     days = release_days(judge.bases.sources, bad, [*names, *framework]) if names else {}
     era = days.pop(framework[0], None) if framework else None
@@ -35,6 +34,8 @@ def find_good_past(result: Comparison) -> str | None:
     if era:  # much older packages do not work with that framework
         earlier = [day for day in earlier if day > era] + [min(era, earlier[0]) - _BEFORE_FRAMEWORK]
         earlier.insert(-1, min(era, earlier[0]))
+    text = f"Next, older releases of {abridged(sorted(days))} are downloaded and tried."
+    judge.emit(Event("notice", text))
     along = Along[date](judge, lambda day: _as_of(result, days, day))
     for day in sorted(set(earlier), reverse=True):
         judge.emit(Event("notice", f"Trying its packages as they were on {day}."))
@@ -42,22 +43,6 @@ def find_good_past(result: Comparison) -> str | None:
             result.good, result.labels = along[day], (f"its packages of {day}", result.labels[1])
             return None
     return f"It did not pass with its packages of any date tried, back to {min(earlier)}."
-
-
-def _imported(result: Comparison) -> list[str]:
-    bad, judge = result.bad, result.judge
-    assert bad
-    variant = judge.of(bad).variant
-    assert variant
-    noting = replace(
-        variant, env={**variant.env, IMPORTS_VARIABLE: "1"}, method="imports", in_new_process=True
-    )
-    modules = set(judge.sampler.draw(noting).observation.imported)
-    return [
-        name
-        for name, package in bad.packages.items()
-        if modules.intersection(package.modules) and not is_part_of_framework(name)
-    ]
 
 
 def _as_of(result: Comparison, released: dict[str, date], day: date) -> Environment:

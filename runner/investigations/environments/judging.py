@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from runner.diagnosis.faults import is_missing_api, is_same_fault
 from runner.execution.variant import Variant
+from runner.guest.watcher import IMPORTS_VARIABLE
 from runner.investigations.environments.bases import Bases
 from runner.investigations.sampler import Sampler
 from runner.model.environment import Environment
@@ -92,6 +93,15 @@ class EnvironmentJudge:
 
     def tally(self, environment: Environment) -> Tally:
         return self._evidence.tally(environment.id)
+
+    def imported_in(self, environment: Environment) -> list[str]:
+        """The packages that one more trial there imports."""
+        variant = self.of(environment).variant
+        assert variant
+        env = {**variant.env, IMPORTS_VARIABLE: "1"}
+        noting = replace(variant, env=env, method="imports", in_new_process=True)
+        modules = set(self.sampler.draw(noting).observation.imported)
+        return [name for name, each in environment.packages.items() if modules & {*each.modules}]
 
     def _stored(self, key: str) -> Iterator[Outcome]:
         tried = self.tried[key]

@@ -10,7 +10,7 @@ from runner.investigations.environments.bases import on_base
 from runner.investigations.environments.differences import Difference, Differences
 from runner.investigations.environments.judging import Along, EnvironmentJudge
 from runner.model.environment import Environment, Package
-from runner.model.errors import CudamatrixError
+from runner.model.errors import CudamatrixError, StackUnavailable
 from runner.model.stack import Stack
 from runner.model.versions import numbers
 from runner.search.culprits import boundary
@@ -106,8 +106,10 @@ class Releases:
         return inside[:: 1 if Version(good) < Version(bad) else -1]
 
     def _stacks_between(self, low: str, high: str, failing: Environment) -> list[str]:
-        if not (request := request_for(failing)) or low == high:
+        if low == high:
             return []
+        if not (request := request_for(failing)):
+            raise StackUnavailable("No recipe has this kind of build.")
         is_cuda, shared = self._culprit.kind == "cuda", cuda_of(failing) == cuda_of(self._good)
         pip = tuple(name for name in DOMAIN_LIBRARIES if name in failing.packages)
         held = {"pip": pip, "cuda": request.cuda if shared else None}

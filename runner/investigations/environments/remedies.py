@@ -11,21 +11,33 @@ from runner.model.environment import Environment
 from runner.model.errors import StackUnavailable
 
 
-def try_remedies(result: Comparison) -> None:
-    """Each fault alone, and then all together."""
+def faults_of(result: Comparison) -> list[InstallationFault]:
+    """Those that can be seen in the bad environment without a trial."""
     bad, judge = result.bad, result.judge
     assert bad
     variant = judge.of(bad).variant
     assert variant
     if variant.stack.build and not any(name.startswith("LD_") for name in bad.variables or ()):
-        return  # it is a clean rebuild already
+        return []  # it is a clean rebuild already
     with suppress(StackUnavailable):
         seen = judge.bases.trials.installation(variant)
-        result.suspicions = faults_in(seen, bad, has_gpu=bool(result.run.gpu))
+        return faults_in(seen, bad, has_gpu=bool(result.run.gpu))
+    return []
+
+
+def try_remedies(result: Comparison, *, may_download: bool = True) -> None:
+    """Each fault alone, and then all together."""
+    bad, judge = result.bad, result.judge
+    assert bad
+    result.suspicions = faults_of(result)
     failed = judge.of(bad).failed
     log = judge.bases.trials.log_of(failed) if failed else ""
     faults = result.suspicions
-    curable = tuple(place for place, fault in enumerate(faults) if fault.may_be_proved(log))
+    curable = tuple(
+        place
+        for place, fault in enumerate(faults)
+        if fault.may_be_proved(log) and (may_download or fault.variables)
+    )
 
     def remedied(places: tuple[int, ...]) -> Environment:
         return reduce(lambda environment, place: faults[place].remedied(environment), places, bad)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import date
+from typing import Literal
 
 from runner.diagnosis.installation import InstallationFault
 from runner.execution.trials import RunInfo
@@ -10,7 +11,11 @@ from runner.investigations.environments.judging import EnvironmentJudge
 from runner.investigations.environments.releases import Boundary
 from runner.investigations.measuring.hints import Hint
 from runner.model.environment import Environment
+from runner.search.belief import Tally
 from runner.search.change import Goal, Verdict
+from runner.search.evidence import Outcome
+
+Role = Literal["rebuild", "newest", "newer", "older"]
 
 
 @dataclass
@@ -27,6 +32,18 @@ class Culprit:
     boundary: Boundary | None = None
     released: date | None = None
     """The day of its first bad release."""
+
+
+@dataclass(frozen=True)
+class OtherRelease:
+    """The bad environment on a newly built stack."""
+
+    version: str
+    role: Role
+    outcome: Outcome
+    tally: Tally
+    reason: str | None
+    """Why it is no evidence."""
 
 
 @dataclass
@@ -54,6 +71,8 @@ class Comparison:
     """The bad environment with the least change that has passed."""
     hidden_error: str | None = None
     """What the bad environment fails with once the culprits are undone, if it does."""
+    other_releases: list[OtherRelease] = field(default_factory=list)
+    """Those that were tried in the hope of a good end."""
     broke_on: date | None = None
     hints: list[Hint] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -15,7 +15,8 @@ from runner.views.document import (
     Text,
 )
 from runner.views.json_output import Json, facts_in
-from runner.views.results.diagnosis import steps_of
+from runner.views.results.diagnosis import release_sentence
+from runner.views.results.diagnosis_json import steps_of
 from runner.views.results.location import blame_sentence, headline, inputs_section, suspicions
 from runner.views.results.mitigation import tried
 from runner.views.wording import describe
@@ -35,6 +36,8 @@ def issue_document(found: Json, gpu: Gpu | None, workload: WorkloadText) -> Docu
         traceback = shrunk["traceback"] or located["error_at_location"]
     yield Section("To reproduce", list(reproduction_listings(shown, traceback)))
     tried_out = [_tried(located, steps.get("mitigate"), shrunk), *map(_culprit, found["culprits"])]
+    others = steps["releases"]["other_releases"] if "releases" in steps else []
+    tried_out += ([" ", release_sentence(each)] for each in others if each["outcome"] != "other")
     yield Section("What was tried", [Paragraph(tried_out)])
     yield Section("Versions", [Paragraph(f"{stack}, on {gpu or 'the CPU'}.")])
     yield from folded_script(shown)  # with a replay, the user's own code need not be published

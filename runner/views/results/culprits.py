@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from packaging.version import Version
+
 from runner.model.gpu import Gpu
 from runner.model.units import abridged, count
 from runner.views.board import percent_below
@@ -113,6 +115,12 @@ def _name(difference: Json) -> str:
     return component_name(difference["name"])
 
 
+def is_mended_later(culprit: Json) -> bool:
+    """Then `first_bad` is the first on the way down from the good release."""
+    bad, good = culprit["first_bad"], culprit["last_good"]
+    return bool(bad and good and Version(good) > Version(bad))
+
+
 def _change(culprit: Json) -> str:
     name, good, bad = _name(culprit), culprit["good"], culprit["bad"]
     if bad is None:
@@ -121,6 +129,8 @@ def _change(culprit: Json) -> str:
         return f"{name}={bad}"
     if good == bad:
         return f"another build of {name} {bad}"
+    if is_mended_later(culprit):
+        return f"{name} {bad} (mended in {culprit['last_good']})"
     if culprit["first_bad"] not in (None, bad):
         return f"{name} {bad} (since {culprit['first_bad']})"
     return f"{name} {bad}" + " being installed" * (good is None)
@@ -180,9 +190,9 @@ def _releases(culprit: Json) -> str:
     if not culprit["first_bad"]:
         return ""
     day = f", of {culprit['released']}" if culprit["released"] else ""
-    text = (
-        f"The first bad release is {culprit['first_bad']}{day}, and {culprit['last_good']} passes."
-    )
+    which = "last" if is_mended_later(culprit) else "first"
+    text = f"The {which} bad release is {culprit['first_bad']}{day}, "
+    text += f"and {culprit['last_good']} passes."
     if untested := culprit["untested"]:
         text += f" It may also be one of {abridged(untested)}, which could not be tested."
     return text

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from runner.diagnosis.stack_traces import Trace, name_in_trial
 from runner.investigations.reproduction import Reproduction
-from runner.model.units import abridged, count
+from runner.model.units import abridged, count, format_duration
 from runner.search import rates
 from runner.search.belief import Tally
 from runner.views.document import Code, Conclusion, Paragraph, Text
@@ -41,6 +41,7 @@ def reproduction_json(found: Reproduction) -> Json:
         "device": found.run.device,
         "gpu": gpu_json(found.run.gpu),
         "has_idle_passes": found.has_idle_passes,
+        "longest_unfinished": found.longest_unfinished,
         "trials": found.trials,
         "interrupted": found.interrupted,
         "stopped": found.stopped,
@@ -93,6 +94,9 @@ def without_failure(found: Json, consequence: str) -> Conclusion:
         if found.get("symptom") in _ALIKE and found["checked_operators"] is None:
             text = f" {_ALIKE[found['symptom']]} in {stack} as in its reference."
         body += [Paragraph([name, text]), *[Paragraph(OWN_SEED)] * has_own_seed]
+    elif seconds := found.get("longest_unfinished"):
+        text = f"It ran for {format_duration(seconds)}, and neither failed nor ended. If it fails "
+        body.append(Paragraph(text + "later than that, raise --max-time."))
     body += map(Paragraph, _checks(found))
     if bound and found["verdict"] == "not-reproduced":
         return Conclusion("neutral", f"Not reproduced, so {consequence}", body)

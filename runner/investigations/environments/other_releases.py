@@ -1,0 +1,123 @@
+"""Looking for a good environment in a clean rebuild of a bad one, and in other releases."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from packaging.version import Version
+
+from runner.investigations.environments.bases import Bases, on_base
+from runner.investigations.environments.compare import find_culprits, reproduce, until_stopped
+from runner.investigations.environments.judging import Along
+from runner.investigations.environments.names import name_of
+from runner.investigations.environments.result import Comparison, OtherRelease, Role
+from runner.model.environment import Environment
+from runner.model.errors import CudamatrixError, StackUnavailable
+from runner.model.events import Event
+from runner.model.stack import Stack, StackRequest
+from runner.model.versions import truncate
+from runner.search.belief import Tally
+from runner.stacks.axes import AxisMaker
+from runner.stacks.environments.frameworks import is_part_of_framework, request_for
+from runner.stacks.environments.pins import unmet
+from runner.stacks.indexes.releases import look_up
+from runner.stacks.locking.pip_rules import DOMAIN_LIBRARIES
+
+_SERIES_AWAY = (1, 2, 4)
+
+
+def try_other_releases(earlier: Comparison, maker: AxisMaker) -> Comparison:
+    """`earlier` has read the bad environment, and found no culprit among the packages."""
+    judge, bad = earlier.judge, earlier.bad
+    assert bad
+    result = Comparison(earlier.run, earlier.goal, earlier.labels, judge, bad=bad)
+    judge.name = partial(name_of, result=result)
+    with until_stopped(result):
+        try:
+            if _find_good_end(result, maker):
+                find_culprits(result, maker)
+        except CudamatrixError as problem:
+            result.reason = str(problem)
+    return result
+
+
+def _find_good_end(result: Comparison, maker: AxisMaker) -> bool:
+    judge, bad, bases = result.judge, result.bad, result.judge.bases
+    assert bad
+    request = _request(bad)
+    look_up(bases.sources, {"torch": ""}, str(bad.python))  # without a network, this ends it soon
+    if not reproduce(result, [judge]):
+        raise StackUnavailable("The failure did not come again.")
+    text = "Next, other builds of torch are downloaded and tried. Ctrl-C keeps what is known."
+    judge.emit(Event("notice", text))
+    stacks = {stack.version: stack for stack in _stacks(request, maker)}
+
+    def with_release(version: str) -> Environment:
+        if version == request.version:
+            return bases.as_published(bases.rebuilt(bad), bad.packages)
+        return _on_other_release(bad, stacks[version], bases)
+
+    along = Along[str](judge, with_release)
+    for version, role in _candidates(str(request.version), list(map(str, stacks)), result):
+        outcome, problem = along.judge(version), along.problems.get(version)
+        tally = Tally() if problem else judge.tally(along[version])
+        reason = str(problem) if problem else judge.of(along[version]).reason
+        result.other_releases.append(
+            OtherRelease(version, role, outcome, tally, reason if outcome == "other" else None)
+        )
+        if outcome == "pass":
+            label = "a clean rebuild" if role == "rebuild" else f"torch {version}"
+            result.good, result.labels = along[version], (label, result.labels[1])
+            return True
+    return False
+
+
+def _request(bad: Environment) -> StackRequest:
+    request = request_for(bad)
+    if request is None or request.framework != "torch":
+        raise StackUnavailable(
+            "Its torch is no published build for CUDA. `bisect --torch` tries those."
+        )
+    pip = tuple(name for name in DOMAIN_LIBRARIES if name in bad.packages)
+    return request.model_copy(update={"pip": pip})
+
+
+def _stacks(request: StackRequest, maker: AxisMaker) -> list[Stack]:
+    """One for each release that has this Python, and can start on this GPU."""
+    stacks = maker.each_release(request.model_copy(update={"cuda": None}), "0", None)
+    return [stack for stack in stacks if stack.build and maker.can_start(stack.build)]
+
+
+def _candidates(
+    own: str, releases: Sequence[str], result: Comparison
+) -> Iterator[tuple[str, Role]]:
+    """Each choice depends on how the one before it has ended, which the result holds by then."""
+    assert result.bad
+    tried, bases = result.other_releases, result.judge.bases
+    if not bases.stacks[str(result.bad.stack)].build:
+        yield own, "rebuild"
+    lasts = list({truncate(each, 2): each for each in releases}.values())
+    newer = [each for each in lasts if Version(each) > Version(own)]
+    older = [each for each in reversed(lasts) if Version(each) < Version(truncate(own, 2))]
+    ways: list[tuple[list[str], Role]] = [(older, "older")]
+    if newer:
+        yield newer.pop(), "newest"
+        if tried[-1].outcome == "other":  # the code may be too old for it
+            ways.insert(0, (newer, "newer"))
+    for versions, role in ways:
+        for away in (each for each in _SERIES_AWAY if each <= len(versions)):
+            yield versions[away - 1], role
+            if tried[-1].outcome == "other":  # one that is further off would fare no better
+                break
+
+
+def _on_other_release(environment: Environment, stack: Stack, bases: Bases) -> Environment:
+    """What that release requires and the environment lacks comes from the stack too."""
+    base = bases.add(stack)
+    names = list(filter(is_part_of_framework, environment.packages | base.packages))
+    moved = environment.with_packages({name: base.packages.get(name) for name in names})
+    for name in names:  # which grows
+        for needed, _ in list(unmet(moved, name)):
+            if needed in base.packages and needed not in names:
+                moved = moved.with_packages({needed: base.packages[needed]})
+                names.append(needed)
+    return on_base(moved, base)

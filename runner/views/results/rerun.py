@@ -1,0 +1,38 @@
+"""The matrix file with which somebody else reruns a diagnosis."""
+
+from collections.abc import Mapping, Sequence
+
+import yaml
+
+from runner.model.stack import StackRequest
+from runner.model.workload import Workload
+from runner.views.json_output import Json
+
+MATRIX = "rerun.yaml"
+_HEADING = f"""# To learn whether your card does the same, run this in this folder:
+#   cudamatrix run --matrix {MATRIX}{{command}}
+"""
+
+
+def pins_file(name: str) -> str:
+    return f"{name}.txt"
+
+
+def script_entry(script: str, data_files: Sequence[str], workload: Workload, trials: int) -> Json:
+    """`workload` is the user's own. The values of its variables are private, so they stay out."""
+    entry: Json = {"name": "repro", "script": script, "trials": trials}
+    entry |= {"args": list(data_files)} if data_files else {}  # which has them sent along
+    return entry | ({"symptom": "nan"} if workload.symptom == "nan" else {})
+
+
+def matrix_text(stacks: Mapping[str, StackRequest], workload: Json | None, command: str) -> str:
+    """`command` is what has to follow the flags where there is no workload."""
+    entries = [
+        {"name": name, str(each.framework): each.version, "cuda": each.cuda, "python": each.python}
+        | {"requirements": pins_file(name), "expect": "fail" if name == "fails" else None}
+        for name, each in stacks.items()
+    ]
+    content: Json = {"version": 1, "stacks": [{k: v for k, v in e.items() if v} for e in entries]}
+    content |= {"workloads": [workload]} if workload else {}
+    heading = _HEADING.format(command="" if workload else " " + " ".join(command.split()))
+    return heading + yaml.safe_dump(content, sort_keys=False)
