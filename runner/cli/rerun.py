@@ -11,6 +11,7 @@ from runner.cli.parser import parse, program
 from runner.cli.selection import Selection
 from runner.commands.stored_results import text_of
 from runner.investigations.diagnose import SCRIPT, Diagnosis
+from runner.model.environment import Environment
 from runner.model.errors import BadInput, CudamatrixError
 from runner.model.files import write_atomically
 from runner.model.workload import DEFAULT_TRIALS
@@ -19,7 +20,7 @@ from runner.stacks.indexes.releases import look_up
 from runner.views.json_output import Json
 from runner.views.results.rerun import MATRIX, matrix_text, pins_file, script_entry
 
-FILES = (MATRIX, pins_file("fails"), pins_file("passes"))
+FILES = (MATRIX, pins_file("bad"), pins_file("good"))
 
 
 def write(call: Call, result: Diagnosis, folder: Path) -> Json:
@@ -28,8 +29,7 @@ def write(call: Call, result: Diagnosis, folder: Path) -> Json:
     added: Json = {"rerun": None, "share": None, "recipes": {}, "recipes_left_out": None}
     try:
         rebuilds = {
-            name: rebuild_of(end, "It", found.stack.cuda if name == "fails" else None)
-            for name, end in result.ends.items()
+            name: rebuild_of(end, "It", _cuda_of(end, result)) for name, end in result.ends.items()
         }
     except BadInput:
         return added | {"recipes_left_out": "Its torch is no published build for CUDA."}
@@ -42,17 +42,23 @@ def write(call: Call, result: Diagnosis, folder: Path) -> Json:
     write_atomically(matrix, matrix_text(requests, workload, command))
     flags = shlex.join(["--matrix", str(matrix)])
     added["rerun"] = f"{program()} run {flags}" + f" {command}" * (workload is None)
-    if "passes" in rebuilds:
+    if "good" in rebuilds:
         on_cpu = " --allow-cpu" * (found.run.gpu is None)
-        added["share"] = f"{program()} share save good.tar {flags} --stack passes{on_cpu}"
+        added["share"] = f"{program()} share save good.tar {flags} --stack good{on_cpu}"
     if call.arguments.no_downloads or found.interrupted:
         return added
     try:
-        python = str(rebuilds["fails"].request.python)
+        python = str(rebuilds["bad"].request.python)
         look_up(call.context.sources, {"pip": ""}, python)  # without a network, this ends it soon
         return added | _render(call, matrix)
     except (CudamatrixError, KeyboardInterrupt) as problem:
         return added | {"recipes_left_out": str(problem) or "It was interrupted."}
+
+
+def _cuda_of(end: Environment, result: Diagnosis) -> str | None:
+    assert result.comparison
+    stack = result.comparison.judge.bases.stacks[str(end.stack)]
+    return stack.cuda if stack.build else result.located.reproduction.stack.cuda
 
 
 def _small_script(result: Diagnosis) -> Json | None:

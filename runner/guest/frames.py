@@ -45,6 +45,11 @@ def outwards(frame: Any = None) -> Iterator[Any]:
         frame = frame.f_back
 
 
+def is_in_backward() -> bool:
+    """Whether this thread has begun a backward pass, and is still in it."""
+    return any(is_backward_call(f.f_code.co_filename, f.f_code.co_name) for f in outwards())
+
+
 def current() -> List[Json]:
     """This thread's frames outside the framework, the outermost first.
 

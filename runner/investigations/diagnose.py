@@ -72,7 +72,7 @@ class Diagnosis:
         """The environment that fails and the one that passes, with only what they need."""
         if not (self.comparison and self.comparison.bad and self.is_worth_reporting):
             return {}
-        ends = {"fails": self.comparison.bad} | ({"passes": self.fixed} if self.fixed else {})
+        ends = {"bad": self.comparison.bad} | ({"good": self.fixed} if self.fixed else {})
         return {k: v if self.needed is None else with_only(v, self.needed) for k, v in ends.items()}
 
     @property

@@ -58,8 +58,8 @@ def test_later_release_is_found_and_somebody_else_reruns_the_folder(project, own
     expect(page).to_contain_text("broken by torch 1.12.1 (mended in 1.13.0)")
     expect(page).to_contain_text("The last bad release is 1.12.1")
     expect(page).not_to_contain_text("To report it")
-    assert "unused" not in (project.folder / "diagnosis/fails.txt").read_text()
-    for name, version in (("fails", "1.12.1"), ("passes", "1.13.0")):
+    assert "unused" not in (project.folder / "diagnosis/bad.txt").read_text()
+    for name, version in (("bad", "1.12.1"), ("good", "1.13.0")):
         recipe = project.folder / found["recipes"][name]
         assert json.loads((recipe / "lock.json").read_text())["inputs"]["version"] == version
         assert (recipe / "Dockerfile").exists()

@@ -37,6 +37,10 @@ def test_line_and_operator(project, name):
     assert found["location"]["stage"] == ("Inductor" if name == "wrong_compiled" else None)
 
 
+def test_forward_line_of_a_nan_gradient_in_the_first_torch_that_can_be_traced(project):
+    assert_silent_fault_located(project, ("--torch", "1.13", "--engine", "local"), "nan_gradient")
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_healthy_training_is_not_blamed(project, precision):
     assert_nothing_is_blamed(project, NEWEST, precision)

@@ -58,6 +58,7 @@ class _Tracer:
         self._torch, self._recorder, self._checker = torch, recorder, checker
         self._locks: Dict[int, Any] = {}
         self._thread = threading.local()
+        self._can_ask_for_node = hasattr(torch._C, "_current_autograd_node")  # from torch 2.0
         self._origins = Origins(torch, self._describe) if recorder.finds_nan else None
 
     def _describe(self, call: Call) -> Json:
@@ -108,7 +109,10 @@ class _Tracer:
 
     def _phase(self) -> Json:
         internals = self._torch._C
-        node = getattr(internals, "_current_autograd_node", lambda: None)()  # from torch 2.0
+        if not self._can_ask_for_node:
+            forward = vars(self._thread).get("forward_of_node")
+            return {"is_backward": bool(forward) or frames.is_in_backward(), "forward": forward}
+        node = internals._current_autograd_node()
         if node is None:
             return {"is_backward": getattr(internals, "_current_graph_task_id", lambda: -1)() >= 0}
         return {"is_backward": True, "forward": node.metadata.get(_FORWARD)}
@@ -127,7 +131,14 @@ class _Tracer:
         results, forward = vars(self._thread).pop("last", ((), None))
         for tensor in results:
             with contextlib.suppress(Exception):
-                tensor.grad_fn.metadata.setdefault(_FORWARD, forward)
+                node = tensor.grad_fn
+                if not (self._can_ask_for_node or _FORWARD in node.metadata):
+                    node.register_prehook(functools.partial(self._enter_node, forward))
+                    node.register_hook(functools.partial(self._enter_node, None))
+                node.metadata.setdefault(_FORWARD, forward)
+
+    def _enter_node(self, forward: Optional[Json], *gradients: Any) -> None:
+        self._thread.forward_of_node = forward
 
     def _tensors(self, value: Any) -> Iterator[Any]:
         for item in value if isinstance(value, (list, tuple)) else (value,):

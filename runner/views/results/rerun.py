@@ -29,7 +29,7 @@ def matrix_text(stacks: Mapping[str, StackRequest], workload: Json | None, comma
     """`command` is what has to follow the flags where there is no workload."""
     entries = [
         {"name": name, str(each.framework): each.version, "cuda": each.cuda, "python": each.python}
-        | {"requirements": pins_file(name), "expect": "fail" if name == "fails" else None}
+        | {"requirements": pins_file(name), "expect": "fail" if name == "bad" else None}
         for name, each in stacks.items()
     ]
     content: Json = {"version": 1, "stacks": [{k: v for k, v in e.items() if v} for e in entries]}
