@@ -98,6 +98,12 @@ def noise(session: nox.Session) -> None:
 
 
 @nox.session
+def reducer(session: nox.Session) -> None:
+    """Cut down real failing programs with `shrink`, and with picire."""
+    tool(session, "python", "-m", "benchmarks.reducer")
+
+
+@nox.session
 def scale(session: nox.Session) -> None:
     """Measure memory under large inputs, and the growth of `list` and `report`."""
     tool(session, "python", "-m", "benchmarks.scale", *session.posargs)
