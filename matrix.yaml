@@ -1,4 +1,4 @@
-# The stacks and workloads of five public bug reports. docs/matrix-file.md describes every key.
+# The stacks and workloads of five public bug reports. docs/reference.md describes every key.
 version: 1
 
 stacks:

@@ -1,7 +1,13 @@
 """Choosing which trials are forks of a template, and keeping those templates.
 
 The first trial of a command is a new process, which notes its prelude: all that it did before it
-imported the framework. Later trials are forked only if a template can reach that same state.
+imported the framework. Later trials are forked only if a template can reach that same state:
+the same variables, native libraries, modules, limits, signal handlers and warning filters. The
+import must print nothing, start no thread, leave no file, draw no random number and not open the
+driver. A fork that differs after all, or crashes as it exits, is discarded and ends the forking.
+
+Forks of one template share their address layout and the order of their sets. So only trials that
+are quicker than an import share a template: at most eight, and none of the first three.
 """
 
 import contextlib

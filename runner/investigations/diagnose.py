@@ -180,7 +180,7 @@ class Diagnoser:
 
     def _compare(self) -> None:
         baseline = self._found.baseline
-        judge = self.judge_for(WorkloadBundle(baseline.workload))
+        judge = self.judge_for(baseline.bundle.with_settings(baseline.workload))
         self.result.compared = self._counted(
             explain_alone(self._found, judge, self.maker, may_download=self.may_download)
         )

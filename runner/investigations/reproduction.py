@@ -79,7 +79,8 @@ def can_check_operators(torch_version: str | None) -> bool:
 def _checked(variant: Variant) -> Variant:
     workload = variant.bundle.workload.with_operators_checked()
     workload = workload.model_copy(update={"survive": _SECONDS_TO_CHECK, "timeout": None})
-    return replace(variant, bundle=WorkloadBundle(workload), timeout=None, survive=None)
+    bundle = variant.bundle.with_settings(workload)
+    return replace(variant, bundle=bundle, timeout=None, survive=None)
 
 
 class Reproducer:
@@ -180,7 +181,7 @@ class Reproducer:
         return self._fails(longer)
 
     def _instead(self, baseline: Variant, workload: Workload) -> Variant:
-        own = replace(baseline, bundle=WorkloadBundle(workload))
+        own = replace(baseline, bundle=baseline.bundle.with_settings(workload))
         self._left[self._left.index(baseline)] = own
         self.found.until_failure = Tally()
         return own

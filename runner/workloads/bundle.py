@@ -64,12 +64,23 @@ class WorkloadBundle:
         self._argv = () if workload.builtin else self._users_argv()
         self._replaced: tuple[str, ...] = ()
         self.not_sent = self.sent.mentioned_but_not_sent()
+        self.digest = self._digest()
+
+    def _digest(self) -> str:
+        workload = self.workload
         settings = workload.model_dump(mode="json", include=_WHAT_IT_TESTS)
         settings |= {"test": workload.test} if workload.test else {}
         if workload.symptom != "crash":
             settings |= workload.model_dump(include=_OF_A_SYMPTOM)
         files = {name: digest(content.hex()) for name, content in self.sent.contents.items()}
-        self.digest = digest([settings, self._argv, files, self.snapshot and self.snapshot.digest])
+        return digest([settings, self._argv, files, self.snapshot and self.snapshot.digest])
+
+    def with_settings(self, workload: Workload) -> "WorkloadBundle":
+        """With another symptom or deadline, and the files as they were first read."""
+        changed = copy(self)
+        changed.workload = workload
+        changed.digest = changed._digest()
+        return changed
 
     @property
     def file_names(self) -> set[str]:

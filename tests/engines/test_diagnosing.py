@@ -9,9 +9,15 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
+from runner.investigations.diagnose import Diagnosis
+from runner.views.renderers import html
+from runner.views.results.diagnosis import page_document
+from runner.views.results.diagnosis_json import diagnosis_json
 from tests.support.cli import Project, finish, stored_trials, wait_until
 from tests.support.environments import install, make_environment, package
+from tests.support.fake_trials import GPU
 from tests.support.wheels import torch_files, torch_wheel, wheel
+from tests.unit.test_locate import located, recorded
 
 BAD_IN = """import torch
 def step():
@@ -156,3 +162,39 @@ def test_prediction_comes_first_and_shows_on_the_page(project, fake_gpu, visit, 
     found = project.json("diagnose", "--env", too_new, "--script", "a.py", "--no-downloads")
     assert steps(found)["host"]["found"]["verdict"] == "fails"
     expect(visit(project.folder / found["page"]).locator("main")).to_contain_text("cannot run")
+
+
+@pytest.mark.parametrize(
+    ("code", "flags", "shown"),
+    [
+        ("raise ValueError('<b>no</b>')", [], ["a.py:1 raises an error", "ValueError: <b>no</b>"]),
+        ("import os\nos.environ['NCCL_IB_DISABLE']", [], ["seems to be cured by nccl-ib-off"]),
+        ("import ctypes\nctypes.string_at(0)", ["--trials", 4], ["a.py:2 crashes", "Still to do"]),
+        ("print('loss', float('nan'))", ["--trials", 4], ["prints NaN or infinity"]),
+        ("import time\ntime.sleep(99)", ["--timeout", 1, "--trials", 1], ["each thread stood"]),
+    ],
+    ids=["error", "switch", "crash", "nan", "hang"],
+)
+def test_page_shows_each_kind_of_finding(project, torch_env, visit, code, flags, shown):
+    project.write("a.py", code)
+    found = project.json("diagnose", "--env", torch_env, "--script", "a.py", *flags)
+    page = visit(project.folder / found["page"], viewport={"width": 380, "height": 700})
+    for text in ["In short", *shown]:
+        expect(page.get_by_text(text).first).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    assert page.locator("main b", has_text="no").count() == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("flash_backward", ["in the backward pass", "The kernel is", "this is a bug in torch"]),
+        ("label", ["The input is invalid", "holds the value 10"]),
+    ],
+)
+def test_page_shows_what_was_found_on_a_gpu(visit, tmp_path, name, shown):
+    found = diagnosis_json(Diagnosis(located(recorded(name))), tmp_path)
+    (tmp_path / "page.html").write_text(html.render(page_document(found, GPU), "title", ""))
+    page = visit(tmp_path / "page.html")
+    for text in [*shown, "aligned to"]:
+        expect(page.get_by_text(text).first).to_be_visible()

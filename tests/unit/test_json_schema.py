@@ -74,11 +74,37 @@ def test_both_take_the_same_shapes(model):
             assert editor_takes(entry, part) == model_takes(entry, model), entry
 
 
+MORE_EXAMPLES = [
+    """
+    stacks:
+      - {torch: 2.5.1, cudnn: [9.1, 9.5]}
+      - {mxnet: 1.4.0, cuda: 9.2}
+      - image: pytorch/pytorch:1.7.0-cuda11.0-cudnn8-devel
+    workloads: [lstm-to-gpu, {name: mine, script: repro.py}]
+    """,
+    """
+    x-vision: &vision {python: 3.7, pip: [torchvision]}
+    stacks: [{<<: *vision, torch: 1.4}, {<<: *vision, torch: 1.6}]
+    """,
+    """
+    # yaml-language-server: $schema=.cudamatrix/matrix.schema.json
+    stacks: [{torch: [1.1, 1.6], system: [libgl1]}]
+    workloads:
+      - name: train
+        project: .
+        setup: python -m nltk.downloader punkt
+        mounts: [/mnt/coco:data, results:rw]
+        command: python train.py --gpu
+        survive: 20m
+    """,
+]
+
+
 def test_it_takes_the_default_matrix_and_the_examples_in_the_docs(matrix):
-    pages = [(ROOT / "docs" / name).read_text() for name in ("matrix-file.md", "projects.md")]
+    pages = [page.read_text() for page in (ROOT / "docs").glob("*.md")]
     examples = re.findall(r"(?s)```yaml\n(.*?)```", "".join(pages))
-    assert len(examples) >= 5
-    for text in [(ROOT / "matrix.yaml").read_text(), *examples]:
+    assert examples
+    for text in [(ROOT / "matrix.yaml").read_text(), *examples, *MORE_EXAMPLES]:
         Draft7Validator(SCHEMA).validate(yaml.safe_load(text))
         assert matrix.entries(text).content.stacks
 

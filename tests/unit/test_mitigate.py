@@ -155,7 +155,7 @@ def test_resumed_search_runs_only_the_trials_that_are_missing():
 
 
 def test_each_workaround_is_whole_documented_and_in_a_group_without_its_rivals():
-    known, page = known_workarounds(), (ROOT / "docs/mitigating.md").read_text()
+    known, page = known_workarounds(), (ROOT / "docs/diagnosing.md").read_text()
     by_name, groups = {each.name: each for each in known}, groups_to_try(known, "")
     for each in known:
         assert sum(map(bool, (each.code, each.env, each.rewrite))) == 1

@@ -15,7 +15,9 @@ from tests.support.cli import ROOT
 
 PAGES = [
     ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
     ROOT / "CONTRIBUTING.md",
+    ROOT / "SECURITY.md",
     ROOT / "images/README.md",
     *sorted((ROOT / "docs").glob("*.md")),
 ]
@@ -59,12 +61,16 @@ def test_commands_and_links_in_the_docs_are_real(page):
     text = page.read_text()
     for command in re.findall(r"(?m)^python -m runner (.*)$", text):
         assert parse(shlex.split(command, comments=True)).command
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists()
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / link if link else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 def test_every_key_and_parameter_is_documented(matrix):
-    text = (ROOT / "docs/matrix-file.md").read_text()
+    text = (ROOT / "docs/reference.md").read_text()
     keys = {*schema.StackEntry.model_fields, *schema.WorkloadEntry.model_fields}
     assert {key for key in keys if f"`{key}`" not in text} == set()
     (matrix.path.parent / "repro.py").touch()
@@ -72,7 +78,7 @@ def test_every_key_and_parameter_is_documented(matrix):
     assert matrix.stacks(example)
     assert matrix.workloads(example)
 
-    rows = (ROOT / "docs/workloads.md").read_text().splitlines()
+    rows = (ROOT / "docs/reference.md").read_text().splitlines()
     for name, builtin in BUILTINS.items():
         (row,) = [row for row in rows if row.startswith(f"| `{name}`")]
         own = {k: v for k, (v, _) in builtin.defaults.items() if k not in ("seconds", "steps")}
