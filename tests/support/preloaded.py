@@ -4,6 +4,7 @@ import gc
 import importlib
 import os
 import pkgutil
+import re
 
 from pydantic import BaseModel
 
@@ -21,8 +22,17 @@ def build_validators(model):
         build_validators(kind)
 
 
+def what_pip_reads():
+    return {name: os.environ[name] for name in os.environ if re.match("PIP_|XDG_|HOME$", name)}
+
+
+USUAL_VARIABLES, USUAL_SETTINGS = what_pip_reads(), install.pip_settings()
+
+
 def pip_settings(ask_pip=install.pip_settings):
-    """With its files turned off, pip would take a fifth of a second to repeat the variables."""
+    """pip would take a fifth of a second to repeat its usual settings, or only the variables."""
+    if what_pip_reads() == USUAL_VARIABLES:
+        return USUAL_SETTINGS
     if os.environ.get("PIP_CONFIG_FILE") != os.devnull:
         return ask_pip()
     own = (name for name in os.environ if name.startswith("PIP_"))
