@@ -185,6 +185,13 @@ def test_page_shows_each_kind_of_finding(project, torch_env, visit, code, flags,
     assert page.locator("main b", has_text="no").count() == 0
 
 
+def test_issue_for_nan_is_titled_by_the_fault_and_not_by_one_runs_output(project, torch_env):
+    project.write("a.py", "print('[10:00:01] step 7 loss', float('nan'))")
+    found = project.json("diagnose", "--env", torch_env, "--script", "a.py", "--trials", 4)
+    title = (project.folder / found["report"]).read_text().splitlines()[0]
+    assert ("NaN" in title, "step 7" in title) == (True, False)
+
+
 @pytest.mark.parametrize(
     ("name", "shown"),
     [

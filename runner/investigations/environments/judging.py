@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
+from textwrap import shorten
 from typing import Generic, TypeVar
 
 from runner.diagnosis.faults import is_missing_api, is_same_fault
@@ -20,7 +21,7 @@ from runner.search.evidence import Evidence, Outcome
 from runner.workloads.bundle import WorkloadBundle
 
 T = TypeVar("T", bound=Hashable)
-_ROWS = 3
+_ROWS, _LABEL_WIDTH = 2, 58  # with its count, a row fits 80 columns
 
 
 @dataclass
@@ -151,9 +152,8 @@ class EnvironmentJudge:
         for key in keys:
             tally = self._evidence.tally(key)
             is_other = not tally.trials and key != current
-            rows.append(
-                BoardRow(self.tried[key].label, tally.failures, tally.trials, None, is_other)
-            )
+            label = shorten(self.tried[key].label, _LABEL_WIDTH, placeholder=" ...")
+            rows.append(BoardRow(label, tally.failures, tally.trials, None, is_other))
         title = f"Environment {len(self.tried)}"
         self.emit(Event("board", title, rows=tuple(rows)))
 

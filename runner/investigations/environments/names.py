@@ -22,7 +22,9 @@ def name_of(environment: Environment, result: Comparison) -> str:
 
 def _changes(end: Environment, environment: Environment) -> list[str]:
     found = [f"Python {environment.python}"] * (environment.python != end.python)
-    for name, package in changed_packages(end, environment).items():
+    packages = changed_packages(end, environment).items()
+    # NVIDIA's many libraries only follow torch, and would crowd it out of a shortened name.
+    for name, package in sorted(packages, key=lambda each: each[0].startswith("nvidia-")):
         found.append(f"{name} {package}" if package else f"no {name}")
     for name, value in changed_variables(end, environment).items():
         found.append(f"{name}={value}" if value else f"no {name}")

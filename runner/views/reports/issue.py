@@ -29,7 +29,8 @@ def issue_document(found: Json, gpu: Gpu | None, workload: WorkloadText) -> Docu
     steps = steps_of(found)
     located, shrunk = steps["locate"], steps["shrink"] if found["reproduction"] else None
     stack = describe(facts_in(located["stack"]))
-    yield Section(_title(located), [Paragraph(_description(located))])
+    where = "In the original, " * bool(shrunk and located["location"]["line"])
+    yield Section(_title(located), [Paragraph([where, _description(located)])])
     shown, traceback = workload, located["traceback"] or located["error"]
     if shrunk:
         shown = WorkloadText(name="replay", command="python repro.py", script=shrunk["script"])
@@ -70,7 +71,9 @@ def _title(located: Json) -> Text:
     operator, kind = located["location"]["operator"], located["summary"]
     line = located["error_at_location"]
     said = (line.partition(": ")[2] if operator else "") or line
-    what = kind if located["cause"] in ("timeout", "device_assert", "out_of_memory") else said[:80]
+    # Their lines hold one run's figures, by which nobody would search for the fault.
+    has_figures = located["cause"] in ("timeout", "device_assert", "out_of_memory")
+    what = kind if has_figures or located["symptom"] != "crash" else said[:80]
     return [Code(operator), f": {what}"] if operator else what
 
 
