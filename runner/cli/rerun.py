@@ -45,8 +45,10 @@ def write(call: Call, result: Diagnosis, folder: Path) -> Json:
     if "good" in rebuilds:
         on_cpu = " --allow-cpu" * (found.run.gpu is None)
         added["share"] = f"{program()} share save good.tar {flags} --stack good{on_cpu}"
-    if call.arguments.no_downloads or found.interrupted:
+    if call.arguments.no_downloads:
         return added
+    if found.stopped:  # locking would go on past the user's limit
+        return added | {"recipes_left_out": "It is written once the diagnosis is finished."}
     try:
         python = str(rebuilds["bad"].request.python)
         look_up(call.context.sources, {"pip": ""}, python)  # without a network, this ends it soon

@@ -105,6 +105,13 @@ def test_no_torch_is_downloaded_in_vain_or_against_the_flag(project, own, index,
     assert not (flags and index.requests)
 
 
+def test_nothing_is_locked_once_the_budget_is_spent(project, own, index):
+    project.write("a.py", BAD_IN.format(condition="True"))
+    found = project.json("diagnose", *own, "--trials", 2)
+    assert (found["recipes"], index.requests) == ({}, [])
+    assert found["recipes_left_out"] == "It is written once the diagnosis is finished."
+
+
 def test_without_a_network_the_other_steps_still_run(project, own, index):
     index.before_answer = lambda path: 503
     project.write("a.py", BAD_IN.format(condition="True"))
