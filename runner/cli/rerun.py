@@ -9,11 +9,11 @@ from runner.building.render import Renderer
 from runner.cli.call import Call
 from runner.cli.parser import parse, program
 from runner.cli.selection import Selection
-from runner.commands.stored_results import text_of
 from runner.investigations.diagnose import SCRIPT, Diagnosis
 from runner.model.environment import Environment
 from runner.model.errors import BadInput, CudamatrixError
 from runner.model.files import write_atomically
+from runner.model.text_files import shown
 from runner.model.workload import DEFAULT_TRIALS
 from runner.stacks.environments.rebuilding import rebuild_of
 from runner.stacks.indexes.releases import look_up
@@ -35,13 +35,14 @@ def write(call: Call, result: Diagnosis, folder: Path) -> Json:
         return added | {"recipes_left_out": "Its torch is no published build for CUDA."}
     if not rebuilds:
         return added
-    workload, command = _small_script(result), call.masker(_own_command(result))
+    workload = _small_script(result)
     for name, rebuild in rebuilds.items():
         write_atomically(folder / pins_file(name), call.masker(rebuild.requirements))
     requests = {name: rebuild.request for name, rebuild in rebuilds.items()}
-    write_atomically(matrix, matrix_text(requests, workload, command))
+    write_atomically(matrix, matrix_text(requests, workload))
     flags = shlex.join(["--matrix", str(matrix)])
-    added["rerun"] = f"{program()} run {flags}" + f" {command}" * (workload is None)
+    own = [] if workload else _own_workload(result)
+    added["rerun"] = call.masker(f"{program()} run {flags} {shlex.join(own)}".strip())
     if "good" in rebuilds:
         on_cpu = " --allow-cpu" * (found.run.gpu is None)
         added["share"] = f"{program()} share save good.tar {flags} --stack good{on_cpu}"
@@ -74,16 +75,27 @@ def _small_script(result: Diagnosis) -> Json | None:
     return script_entry(SCRIPT, list(shrunk.files), found.baseline.workload, trials)
 
 
-def _own_command(result: Diagnosis) -> str:
-    """As flags. It needs the user's files, so it has to be run beside those."""
-    workload = result.located.reproduction.baseline.bundle.workload
-    if workload.builtin:
-        return shlex.join(["--workload", workload.builtin])
-    flags = ["--symptom", workload.symptom] if workload.symptom in ("nan", "numbers") else []
-    flags += ["--project", "."] if workload.project else []
-    line = text_of(workload.model_copy(update={"env": {}})).command
-    is_for_a_shell = isinstance(workload.command, str)
-    return " ".join([*flags, "--", shlex.quote(line) if is_for_a_shell else line])
+def _own_workload(result: Diagnosis) -> list[str]:
+    """As flags, for the folder in which the user stands. Its variables stay out."""
+    baseline = result.located.reproduction.baseline
+    workload = baseline.bundle.workload
+    settings = {
+        "--workload": workload.builtin,
+        "--script": workload.script and shown(workload.script),
+        "--project": workload.project and shown(workload.project),
+        "--test": workload.test,
+        "--match": workload.match,
+        "--symptom": workload.symptom in ("nan", "numbers") and workload.symptom,
+        "--timeout": workload.timeout and f"{workload.timeout:g}s",
+        "--survive": baseline.survive and f"{baseline.survive:g}s",
+    }
+    words = [f"{flag}={value}" for flag, value in settings.items() if value]
+    words += [f"--setup={line}" for line in workload.setup]
+    for mount in workload.sandbox.mounts:
+        words.append(f"--mount={shown(mount.source)}:{mount.target}" + ":rw" * mount.writable)
+    command = [workload.command] if isinstance(workload.command, str) else workload.command or ()
+    rest = [*command, *workload.args]
+    return [*words, *["--"] * bool(rest), *rest]
 
 
 def _render(call: Call, matrix: Path) -> Json:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from runner.model.failure import Failure
 from runner.model.gpu import Gpu
 from runner.model.stack import Stack, StackFacts
 from runner.search import rates
@@ -11,6 +12,12 @@ Json = dict[str, Any]
 
 def gpu_json(gpu: Gpu | None) -> Json | None:
     return gpu.model_dump(exclude={"minor_number"}) if gpu else None
+
+
+def remedy_json(failure: Failure | None) -> Json:
+    """Only a known cause has one. Other advice is too general to stand beside a finding."""
+    source = failure and failure.source
+    return {"remedy": failure.advice if failure and source else None, "source": source}
 
 
 def bound_json(bound: float | None, has_own_seed: bool, draws: int = 1) -> Json:

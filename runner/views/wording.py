@@ -8,6 +8,7 @@ from runner.model.gpu import Gpu
 from runner.model.stack import StackFacts
 from runner.search.rates import interval
 from runner.views.document import GAP, Block, Code, Paragraph, Private, Section, Styled, Text
+from runner.views.json_output import Json
 
 CPU_WARNING = "This ran on the CPU. It is no GPU result."
 OWN_SEED = (
@@ -55,6 +56,12 @@ def listed(names: Sequence[str], most: int | None = None) -> Text:
     shown = names[:most]
     parts = [part for name in shown for part in (", ", Code(name))][1:]
     return [parts, f" and {len(names) - len(shown)} more" if len(names) > len(shown) else ""]
+
+
+def remedy_blocks(found: Json) -> Iterator[Block]:
+    if remedy := found.get("remedy"):  # the first release stored its searches without one
+        yield Paragraph(remedy, "strong")
+        yield Paragraph(f"Source: {found['source']}.", "dim")
 
 
 def device_heading(gpu: Gpu | None, place: str | None = None) -> Iterator[Block]:

@@ -25,6 +25,7 @@ def step():
         raise RuntimeError("a kernel is wrong")
 step()
 """
+GOOD_TORCH = wheel("torch", "1.5.1", torch_files("1.5.1", "10.2"))
 
 
 def steps(found):
@@ -112,6 +113,16 @@ def test_nothing_is_locked_once_the_budget_is_spent(project, own, index):
     assert found["recipes_left_out"] == "It is written once the diagnosis is finished."
 
 
+def test_with_no_small_script_the_rerun_has_the_users_own_workload(project, own):
+    project.write("data/x.txt", "x")
+    project.write("src/a.py", "import sys\nraise KeyError(open('in/x.txt').read() + sys.argv[1])")
+    flags = ["--env", own[1], "--trials", 2, "--script", "src/a.py", "--mount", "data:in"]
+    found = project.json("diagnose", *flags, "--", "two words")
+    _, *words = words_of(found["rerun"])
+    (cell,) = project.cells("--engine", "local", "--trials", 1, *words)
+    assert cell["error"] == "KeyError: 'xtwo words'"
+
+
 def test_without_a_network_the_other_steps_still_run(project, own, index):
     index.before_answer = lambda path: 503
     project.write("a.py", BAD_IN.format(condition="True"))
@@ -190,6 +201,19 @@ def test_page_shows_each_kind_of_finding(project, torch_env, visit, code, flags,
         expect(page.get_by_text(text).first).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
     assert page.locator("main b", has_text="no").count() == 0
+
+
+@pytest.mark.parametrize("command", ["locate", "diagnose", "bisect"])
+def test_remedy_of_a_known_cause_is_shown(project, torch_env, tmp_path, command):
+    code = "import torch\nif torch.__version__ == '1.6.0':\n    raise OSError('{}')"
+    flags = ["--env", torch_env]
+    if command == "bisect":
+        flags = ["--bad", torch_env, "--good", make_environment(tmp_path / "good", GOOD_TORCH)]
+    flags += ["--script", "a.py", "--trials", 3]
+    for error, is_known in (("Weights only load failed", True), ("no", False)):
+        project.write("a.py", code.format(error))
+        output = project(command, *flags, code=None).stdout
+        assert ("weights_only=False" in output, "Source:" in output) == (is_known, is_known)
 
 
 def test_issue_for_nan_is_titled_by_the_fault_and_not_by_one_runs_output(project, torch_env):

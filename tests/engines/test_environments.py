@@ -51,6 +51,13 @@ def bisect(project, good, bad, *more, **options):
     )
 
 
+def test_budget_that_ends_before_the_good_end_has_run_gives_no_verdict(project, tmp_path):
+    project.write("a.py", "import helper")
+    good = make_environment(tmp_path / "good", TORCH, package("helper", "1"))
+    found = bisect(project, good, make_environment(tmp_path / "bad", TORCH), "--trials", 1, code=4)
+    assert (found["verdict"], found["before"]["trials"]) == ("inconclusive", 0)
+
+
 @pytest.mark.slow_in_docker
 def test_pair_from_two_freezes_with_a_fix_and_no_second_torch(project, engine, releases):
     project.write("a.py", USES_HELPER)

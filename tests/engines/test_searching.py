@@ -120,6 +120,14 @@ def test_nothing_that_can_be_built_is_no_verdict(project, index):
     assert (found["verdict"], found["trials"], len(found["untested"])) == ("inconclusive", 0, 3)
 
 
+def test_change_comes_with_the_remedy_of_a_known_cause(project, index):
+    index.add(torch_wheel("1.5.1", "10.2"))
+    error = "raise OSError('Weights only load failed')"
+    project.write("a.py", f"import torch\nif torch.__version__ == '1.6.0':\n    {error}")
+    done = project("bisect", "--engine", "local", "--torch", "1.5.1", "1.6", "--script", "a.py")
+    assert "weights_only=False" in done.stdout.partition("starts failing")[2]
+
+
 def test_replayed_seed_counts_once(project, index):
     index.add(torch_wheel("1.5.1", "10.2"))
     flags = ["--engine", "local", *fails_if(project, "True")[:2]]

@@ -93,7 +93,9 @@ class EnvironmentJudge:
         return self._evidence.risk(failing.id, passing.id)
 
     def tally(self, environment: Environment) -> Tally:
-        return self._evidence.tally(environment.id)
+        """So far. Looking for stored trials would open its stack, which a stop forbids."""
+        is_known = environment.id in self._evidence.outcomes
+        return self._evidence.tally(environment.id) if is_known else Tally()
 
     def imported_in(self, environment: Environment) -> list[str]:
         """The packages that one more trial there imports."""

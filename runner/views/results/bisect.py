@@ -34,6 +34,7 @@ from runner.views.wording import (
     listed,
     percent_above,
     problem_sections,
+    remedy_blocks,
 )
 
 
@@ -92,6 +93,7 @@ def _change(found: Json, search: Json, change: Json, name: Text) -> Conclusion:
     lines = [*_boundary(found, search, change), *blame_lines(change, bool(found["stopped"]))]
     body: list[Block] = [Paragraph(line) for line in lines]
     body += [Command("to undo it", line) for line in change["fix"]]
+    body += remedy_blocks(search)
     body += [Command("workarounds", change["mitigate"])] if change["mitigate"] else []
     return Conclusion("bad", [heading, _confidence(search)], body, [ErrorLine(search["error"])])
 
@@ -146,7 +148,7 @@ def _no_change(found: Json, search: Json, name: Text, gpu: Gpu | None) -> Conclu
     heading = ["Fails everywhere: ", name, " fails alike in all that ran", _confidence(search)]
     blamed = "the driver, the card or the code" if gpu else "the code"
     advice = Paragraph(f"So suspect {blamed}, or widen the range.")
-    return Conclusion("bad", heading, [advice], error)
+    return Conclusion("bad", heading, [advice, *remedy_blocks(search)], error)
 
 
 def _what_is_left(found: Json, search: Json) -> str:

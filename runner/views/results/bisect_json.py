@@ -3,7 +3,7 @@
 from runner.investigations.bisect import Bisection, FaultResult
 from runner.investigations.undoing import culprits_of, fix_for, sides_of
 from runner.search.rates import rate_ruled_out
-from runner.views.json_output import Json, bound_json, gpu_json
+from runner.views.json_output import Json, bound_json, gpu_json, remedy_json
 from runner.views.next_commands import Commands
 from runner.views.results.hints import hint_json
 
@@ -64,6 +64,7 @@ def _about(fault: FaultResult) -> Json:
         "signature": failure and failure.signature,
         "cause": failure and failure.cause,
         "error": failure and failure.line,
+        **remedy_json(failure),
     }
 
 

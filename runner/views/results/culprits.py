@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -34,6 +35,7 @@ from runner.views.wording import (
     device_warnings,
     grouped,
     percent_above,
+    remedy_blocks,
 )
 
 _VERBS = {
@@ -51,7 +53,8 @@ def culprits_document(found: Json, gpu: Gpu | None) -> Document:
     if found["environments"]:
         yield environments_section(found)
     yield from map(hint_conclusion, found["hints"])
-    yield from culprit_conclusions(found, gpu)
+    for conclusion in culprit_conclusions(found, gpu):
+        yield replace(conclusion, body=[*conclusion.body, *remedy_blocks(found)])
     reused = f", and {found['reused_trials']} stored ones" if found["reused_trials"] else ""
     trials = count(found["trials"] - found["reused_trials"], "new trial")
     yield GAP

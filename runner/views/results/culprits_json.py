@@ -12,7 +12,7 @@ from runner.model.environment import Environment
 from runner.model.stack import StackFacts
 from runner.search.rates import rate_ruled_out
 from runner.stacks.environments.commands import commands_between
-from runner.views.json_output import Json, bound_json, gpu_json
+from runner.views.json_output import Json, bound_json, gpu_json, remedy_json
 from runner.views.next_commands import Commands
 from runner.views.results.hints import hint_json
 from runner.views.results.measured_json import values_json
@@ -62,6 +62,7 @@ def comparison_json(result: Comparison, commands: Commands | None = None) -> Jso
         "signature": failure and failure.signature,
         "cause": failure and failure.cause,
         "error": failure and failure.line,
+        **remedy_json(failure),
         "log": commands.log(failed.id) if commands and failed else None,
         "reason": result.reason,
         "differences": list(map(_difference, result.differences)),

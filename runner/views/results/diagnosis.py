@@ -24,7 +24,7 @@ from runner.views.results.diagnosis_json import comparison_in, steps_of
 from runner.views.results.location import blame_sentence, headline, location_blocks
 from runner.views.results.mitigation import cure_conclusion, tried
 from runner.views.results.replay import replay_blocks
-from runner.views.wording import device_warnings
+from runner.views.wording import device_warnings, remedy_blocks
 
 _ROLES = {
     "rebuild": "A clean rebuild with torch {}",
@@ -112,6 +112,7 @@ def _cure(found: Json, confirm: str | None) -> Iterator[Block]:
     yield from (Command(further if n else "To go on now", line) for n, line in enumerate(lines))
     if found["fix"] and found["cure_lines"]:
         yield from (Command("Or, with the same torch", line) for line in found["cure_lines"])
+    yield from remedy_blocks(found)
     if found["has_survivors"]:
         seconds = format_duration(found["survive"])
         yield Paragraph(f"A run counted as a pass once it had lasted {seconds} or more.")

@@ -21,7 +21,7 @@ from runner.views.document import (
 )
 from runner.views.json_output import Json, facts_in
 from runner.views.results.reproduction import subject_of, without_failure
-from runner.views.wording import describe, device_warnings
+from runner.views.wording import describe, device_warnings, remedy_blocks
 
 _MOST_INPUTS, _MOST_THREADS, _MOST_ODDITIES = 12, 24, 4
 _VERBS = {"timeout": "hangs", "out_of_memory": "runs out of memory", "python_error": "raises"}
@@ -132,6 +132,7 @@ def _answer(found: Json) -> Iterator[Block]:
     if sentence := blame_sentence(found):
         yield Paragraph(sentence, "strong")
     yield from map(Paragraph, suspicions(found))
+    yield from remedy_blocks(found)
     if found["stopped"]:
         yield Paragraph(f"{found['stopped']} This is what was known by then.", "warning")
 
@@ -164,7 +165,9 @@ def blame_sentence(found: Json) -> Text:
         return text.format(detail=evidence["detail"], library=library)
     is_plain = found["cause"] in ("python_error", "timeout") or found["symptom"] != "crash"
     is_of_a_kernel = found["cause"] in ("illegal_access", "launch_failure", "crash", "unknown")
-    return "" if is_plain else f"{_UNKNOWN}." if is_of_a_kernel else found["advice"]
+    if is_plain or found["remedy"]:
+        return ""
+    return f"{_UNKNOWN}." if is_of_a_kernel else found["advice"]
 
 
 def suspicions(found: Json) -> Iterator[Text]:

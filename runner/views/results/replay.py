@@ -24,7 +24,7 @@ from runner.views.results.reproduction import (
 from runner.views.wording import device_warnings
 
 _OBSTACLES = {
-    "no-operator": "The failure is in none of torch's operators, so there is none to call alone.",
+    "no-operator": "No operator of torch was seen to fail, so there is none to call alone.",
     "no-reference": "It takes a crash, or one operator whose result the CPU shows to be wrong.",
     "unknown-arguments": (
         "The call cannot be written without your own code or data, or this torch is too old to "
@@ -96,8 +96,8 @@ def replay_blocks(found: Json) -> Iterator[Block]:
     if not (found["location"] or found["script"] or found.get("source_obstacle")):
         yield without_failure(found, "there is nothing to shrink")
     elif not found["script"]:
-        why = _OBSTACLES.get(found["obstacle"]) or found["stopped"]
-        why = " ".join(filter(None, [why, _OBSTACLES.get(found.get("source_obstacle", ""))]))
+        obstacles = (_OBSTACLES.get(found.get(key, "")) for key in ("obstacle", "source_obstacle"))
+        why = " ".join(filter(None, [*obstacles, found["stopped"]]))
         where = [Paragraph([headline(found), "."])] if found["location"] else []
         heading = ["No smaller script was found for ", subject_of(found, is_first=False)]
         yield Conclusion("warning", heading, [*where, Paragraph(why)])

@@ -9,7 +9,7 @@ from runner.model.units import abridged, count, format_duration
 from runner.search import rates
 from runner.search.belief import Tally
 from runner.views.document import Code, Conclusion, Paragraph, Text
-from runner.views.json_output import Json, bound_in, bound_json, facts_in, gpu_json
+from runner.views.json_output import Json, bound_in, bound_json, facts_in, gpu_json, remedy_json
 from runner.views.wording import OWN_SEED, describe, percent_above
 
 _MOST_LINES, _MOST_NAMES = 60, 8
@@ -32,6 +32,7 @@ def reproduction_json(found: Reproduction) -> Json:
         **{key: failure and getattr(failure, key) for key in ("cause", "summary", "signature")},
         "symptom": found.baseline.workload.symptom,
         "error": failure and failure.line,
+        **remedy_json(failure),
         "baseline": tally_json(found.tally),
         **bound_json(found.rate_ruled_out, found.has_own_seed),
         "checked_operators": list(found.checks.checked) if found.checks else None,

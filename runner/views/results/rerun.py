@@ -10,8 +10,9 @@ from runner.views.json_output import Json
 
 MATRIX = "rerun.yaml"
 _HEADING = f"""# To learn whether your card does the same, run this in this folder:
-#   cudamatrix run --matrix {MATRIX}{{command}}
+#   cudamatrix run --matrix {MATRIX}
 """
+_NO_WORKLOAD = "# No script stands alone, so add the workload: --script FILE, or -- COMMAND.\n"
 
 
 def pins_file(name: str) -> str:
@@ -25,8 +26,7 @@ def script_entry(script: str, data_files: Sequence[str], workload: Workload, tri
     return entry | ({"symptom": "nan"} if workload.symptom == "nan" else {})
 
 
-def matrix_text(stacks: Mapping[str, StackRequest], workload: Json | None, command: str) -> str:
-    """`command` is what has to follow the flags where there is no workload."""
+def matrix_text(stacks: Mapping[str, StackRequest], workload: Json | None) -> str:
     entries = [
         {"name": name, str(each.framework): each.version, "cuda": each.cuda, "python": each.python}
         | {"requirements": pins_file(name), "expect": "fail" if name == "bad" else None}
@@ -34,5 +34,4 @@ def matrix_text(stacks: Mapping[str, StackRequest], workload: Json | None, comma
     ]
     content: Json = {"version": 1, "stacks": [{k: v for k, v in e.items() if v} for e in entries]}
     content |= {"workloads": [workload]} if workload else {}
-    heading = _HEADING.format(command="" if workload else " " + " ".join(command.split()))
-    return heading + yaml.safe_dump(content, sort_keys=False)
+    return _HEADING + _NO_WORKLOAD * (not workload) + yaml.safe_dump(content, sort_keys=False)

@@ -8,10 +8,10 @@ from runner.model.gpu import Gpu
 from runner.model.stack import Stack
 from runner.model.units import abridged, count, format_duration
 from runner.views.document import Block, Code, Conclusion, Document, ErrorLine, Paragraph
-from runner.views.json_output import Json, facts_in
+from runner.views.json_output import Json, facts_in, remedy_json
 from runner.views.results.run_table import bound_of
 from runner.views.results.tests import tests_in
-from runner.views.wording import describe
+from runner.views.wording import describe, remedy_blocks
 
 
 def facts_json(found: OldestResult, stack: Stack | None) -> Json | None:
@@ -53,8 +53,7 @@ def _break_json(found: OldestResult, cell: Cell) -> Json:
         "error": failure.line,
         "signature": failure.signature,
         "place": failure.place or next(of_tests, None),
-        "remedy": failure.advice if failure.source else None,
-        "source": failure.source,
+        **remedy_json(failure),
         "failures": cell.failures,
         "trials": cell.trials,
     }
@@ -105,9 +104,7 @@ def _release(stack: Json) -> str:
 def _details(newest: Json) -> Iterator[Block]:
     first = newest["first_break"]
     yield ErrorLine(first["error"])
-    if first["remedy"]:
-        yield Paragraph(first["remedy"], "strong")
-        yield Paragraph(f"Source: {first['source']}.", "dim")
+    yield from remedy_blocks(first)
     yield Paragraph(f"It failed in {first['failures']} of {count(first['trials'], 'trial')}.")
     for other in (e for e in newest["later_breaks"] if e["signature"] != first["signature"]):
         yield Paragraph(f"{_release(other['stack'])} fails in another way:")
