@@ -56,9 +56,10 @@ def project_of(arguments: Namespace) -> Path:
 
 
 def recipes_of(arguments: Namespace) -> Path:
-    """A repository that is only being tried, with no matrix of its own, is left as git has it."""
+    """With no matrix of its own, a folder that is only tried or diagnosed is left as git has it."""
     here, project = project_of(arguments), getattr(arguments, "project", None)
     is_guest = project and here.is_relative_to(os.path.realpath(os.path.expanduser(project)))
+    is_guest = is_guest or (arguments.command == "diagnose" and not os.path.isdir(RECIPES_FOLDER))
     has_matrix = getattr(arguments, "matrix", None) or DEFAULT_MATRIX.exists()
     return here / (RESULTS_FOLDER if is_guest and not has_matrix else "") / RECIPES_FOLDER
 

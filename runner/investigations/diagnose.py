@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Literal
 
 from runner.diagnosis.stack_prediction import StackPrediction
+from runner.investigations.environments import other_releases
 from runner.investigations.environments.alone import explain_alone
 from runner.investigations.environments.judging import EnvironmentJudge
 from runner.investigations.environments.needed import with_only
-from runner.investigations.environments.other_releases import try_other_releases
 from runner.investigations.environments.result import Comparison
 from runner.investigations.locate import FindSanitizer, LocateResult, locate
 from runner.investigations.mitigate import Mitigation, mitigate
@@ -239,8 +239,17 @@ class Diagnoser:
         if not (compared and compared.bad):
             raise StackUnavailable("Its packages could not be listed.")
         drawn = compared.judge.sampler.drawn
-        self.result.released = self._counted(try_other_releases(compared, self.maker), drawn)
+        released = other_releases.try_other_releases(compared, self.maker, self._plan())
+        self.result.released = self._counted(released, drawn)
         return None
+
+    def _plan(self) -> other_releases.Plan:
+        blame, failure = self.result.located.blame, self._found.failure
+        if blame.ground == "no-gradient":
+            return other_releases.FOR_OWN_ARITHMETIC
+        if failure and failure.cause == "python_error" and blame.party != "library":
+            return other_releases.FOR_AN_EXCEPTION
+        return other_releases.FOR_A_BUG
 
     def _may_be_of_torch(self) -> bool:
         """Gigabytes are not downloaded for a slip in plain Python."""

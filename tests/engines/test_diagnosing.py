@@ -65,6 +65,7 @@ def test_later_release_is_found_and_somebody_else_reruns_the_folder(project, own
     expect(page).to_contain_text("broken by torch 1.12.1 (mended in 1.13.0)")
     expect(page).to_contain_text("The last bad release is 1.12.1")
     expect(page).not_to_contain_text("To report it")
+    assert {each.name for each in project.folder.iterdir()} == {"a.py", "diagnosis", ".cudamatrix"}
     assert "unused" not in (project.folder / "diagnosis/bad.txt").read_text()
     for name, version in (("bad", "1.12.1"), ("good", "1.13.0")):
         recipe = project.folder / found["recipes"][name]

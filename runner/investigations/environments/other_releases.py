@@ -1,7 +1,9 @@
 """Looking for a good environment in a clean rebuild of a bad one, and in other releases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 from packaging.version import Version
 
@@ -22,10 +24,25 @@ from runner.stacks.environments.pins import unmet
 from runner.stacks.indexes.releases import look_up
 from runner.stacks.locking.pip_rules import DOMAIN_LIBRARIES
 
-_SERIES_AWAY = (1, 2, 4)
+
+@dataclass(frozen=True)
+class Plan:
+    """Which releases are worth their gigabytes. Distances are in series, as from 2.6 to 2.5."""
+
+    rebuilds: bool = True
+    first_distance: int = 1
+    most_each_way: int = 4
 
 
-def try_other_releases(earlier: Comparison, maker: AxisMaker) -> Comparison:
+FOR_A_BUG = Plan()
+"""A bug seldom lives through many series."""
+FOR_AN_EXCEPTION = Plan(first_distance=4, most_each_way=3)
+"""What torch has removed or forbidden stays so, and the code may be years old."""
+FOR_OWN_ARITHMETIC = Plan(rebuilds=False, first_distance=4, most_each_way=1)
+"""Another torch is unlikely to help."""
+
+
+def try_other_releases(earlier: Comparison, maker: AxisMaker, plan: Plan) -> Comparison:
     """`earlier` has read the bad environment, and found no culprit among the packages."""
     judge, bad = earlier.judge, earlier.bad
     assert bad
@@ -33,14 +50,14 @@ def try_other_releases(earlier: Comparison, maker: AxisMaker) -> Comparison:
     judge.name = partial(name_of, result=result)
     with until_stopped(result):
         try:
-            if _find_good_end(result, maker):
+            if _find_good_end(result, maker, plan):
                 find_culprits(result, maker)
         except CudamatrixError as problem:
             result.reason = str(problem)
     return result
 
 
-def _find_good_end(result: Comparison, maker: AxisMaker) -> bool:
+def _find_good_end(result: Comparison, maker: AxisMaker, plan: Plan) -> bool:
     judge, bad, bases = result.judge, result.bad, result.judge.bases
     assert bad
     request = _request(bad)
@@ -57,7 +74,7 @@ def _find_good_end(result: Comparison, maker: AxisMaker) -> bool:
         return _on_other_release(bad, stacks[version], bases)
 
     along = Along[str](judge, with_release)
-    for version, role in _candidates(str(request.version), list(map(str, stacks)), result):
+    for version, role in _candidates(str(request.version), list(map(str, stacks)), result, plan):
         outcome, problem = along.judge(version), along.problems.get(version)
         tally = Tally() if problem else judge.tally(along[version])
         reason = str(problem) if problem else judge.of(along[version]).reason
@@ -88,26 +105,37 @@ def _stacks(request: StackRequest, maker: AxisMaker) -> list[Stack]:
 
 
 def _candidates(
-    own: str, releases: Sequence[str], result: Comparison
+    own: str, releases: Sequence[str], result: Comparison, plan: Plan
 ) -> Iterator[tuple[str, Role]]:
     """Each choice depends on how the one before it has ended, which the result holds by then."""
     assert result.bad
     tried, bases = result.other_releases, result.judge.bases
-    if not bases.stacks[str(result.bad.stack)].build:
+    if plan.rebuilds and not bases.stacks[str(result.bad.stack)].build:
         yield own, "rebuild"
     lasts = list({truncate(each, 2): each for each in releases}.values())
     newer = [each for each in lasts if Version(each) > Version(own)]
     older = [each for each in reversed(lasts) if Version(each) < Version(truncate(own, 2))]
-    ways: list[tuple[list[str], Role]] = [(older, "older")]
+
+    def gave_no_evidence() -> bool:
+        return tried[-1].outcome == "other"
+
     if newer:
         yield newer.pop(), "newest"
-        if tried[-1].outcome == "other":  # the code may be too old for it
-            ways.insert(0, (newer, "newer"))
-    for versions, role in ways:
-        for away in (each for each in _SERIES_AWAY if each <= len(versions)):
-            yield versions[away - 1], role
-            if tried[-1].outcome == "other":  # one that is further off would fare no better
-                break
+        if gave_no_evidence():  # the code may be too old for it
+            for away in islice(distances(len(newer), 1, gave_no_evidence), plan.most_each_way):
+                yield newer[away - 1], "newer"
+    further = distances(len(older), plan.first_distance, gave_no_evidence)
+    for away in islice(further, plan.most_each_way):
+        yield older[away - 1], "older"
+
+
+def distances(count: int, first: int, gave_no_evidence: Callable[[], bool]) -> Iterator[int]:
+    """They double. Once one gives no evidence, only those before it can fare better."""
+    failed, unusable = 0, count + 1
+    while unusable - failed > 1:
+        away = min(2 * failed or first, count) if unusable > count else (failed + unusable) // 2
+        yield away
+        failed, unusable = (failed, away) if gave_no_evidence() else (away, unusable)
 
 
 def _on_other_release(environment: Environment, stack: Stack, bases: Bases) -> Environment:

@@ -74,6 +74,8 @@ def _title(located: Json) -> Text:
     # Their lines hold one run's figures, by which nobody would search for the fault.
     has_figures = located["cause"] in ("timeout", "device_assert", "out_of_memory")
     what = kind if has_figures or located["symptom"] != "crash" else said[:80]
+    if located["symptom"] != "crash" and (forward := located["location"]["forward_operator"]):
+        return [Code(forward), f": {what}, in the backward pass"]
     return [Code(operator), f": {what}"] if operator else what
 
 

@@ -49,7 +49,10 @@ _GROUNDS = {
     "disagrees": "The reference had the same inputs, so this is a bug in {library}.",
     "given-nan": "The input is invalid: it holds NaN that no operator has made, as from the data.",
     "no-reference": f"{_UNKNOWN}. Its inputs hold no NaN.",
-    "no-gradient": "It is not finite in float64 either, so most likely no gradient exists here.",
+    "no-gradient": (
+        "It is not finite in float64 either, so most likely no gradient exists here. "
+        "Keep the input away from that point, as with `clamp` or a small epsilon."
+    ),
     "valid-inputs": "The inputs are valid, so this is a bug in {library}.",
     "internal-assertion": "One of its own assertions fails, so this is a bug in {library}.",
     "only-compiled": "It passes without torch.compile, so this is a compiler bug in {library}.",
@@ -112,10 +115,14 @@ def headline(found: Json) -> Text:
     operator = [" in ", Code(location["operator"])] if location["operator"] else ""
     compiled = " in compiled code" if location["is_compiled"] and not operator else ""
     phase = ", in the backward pass" if location["phase"] == "backward" else ""
+    forward = found["symptom"] != "crash" and location["forward_operator"]
+    is_named = location["operator"] == f"{forward}_backward"
+    of_what = [" of ", Code(forward)] if forward and not is_named else ""
     rank = f", on rank {location['rank']}" if location["rank"] else ""
     unknown = "" if location["line"] else ", at a line that could not be found"
     is_bare = verb == "raises" and not operator
-    return [subject, f" {verb}", " an error" * is_bare, operator, compiled, phase, rank, unknown]
+    where = [operator, compiled, phase, of_what, rank, unknown]
+    return [subject, f" {verb}", " an error" * is_bare, *where]
 
 
 def _place(frame: Json | None) -> str:
@@ -128,7 +135,7 @@ def _answer(found: Json) -> Iterator[Block]:
         yield Paragraph(Code(location["source"]), "dim", "whole")
     if found["cause"] != "timeout":
         yield ErrorLine(found["error_at_location"])
-    yield from map(Paragraph, _details(location, found["symptom"]))
+    yield from map(Paragraph, _details(location))
     if sentence := blame_sentence(found):
         yield Paragraph(sentence, "strong")
     yield from map(Paragraph, suspicions(found))
@@ -137,15 +144,13 @@ def _answer(found: Json) -> Iterator[Block]:
         yield Paragraph(f"{found['stopped']} This is what was known by then.", "warning")
 
 
-def _details(location: Json, symptom: str) -> Iterator[Text]:
+def _details(location: Json) -> Iterator[Text]:
     if inside := location["inside"]:
         yield ["It is inside ", Code(_place(inside)), f", in {inside['function']}."]
     if location["lacks_forward_line"]:
         yield "That line begins the backward pass. The forward line is not known."
     if location["stage"]:
         yield f"The first stage of the compiler that gets it wrong is {location['stage']}."
-    if symptom != "crash" and (forward := location["forward_operator"]):
-        yield ["That is a step in the gradient of ", Code(forward), "."]
     if location["kernel"]:
         yield ["The kernel is ", Code(short_name(location["kernel"])), "."]
     if location["fused"] and not location["operator"]:

@@ -126,4 +126,5 @@ def _remarks(found: Json) -> Iterator[Text]:
     for file in found["data_files"]:
         yield [Code(file), " holds your own data, since the values matter. Mind whom you send it."]
     if not found["is_smallest"]:
-        yield f"{found['stopped'] or 'Its time ran out.'} A smaller one may fail too."
+        why = found["stopped"] or "Its time ran out."
+        yield f"{why} `shrink` with a longer --max-time may find a smaller one."
