@@ -34,6 +34,7 @@ _CPU_DETAILS = re.compile(r"(?m)^(Collecting|Flags:|Vulnerability |NUMA |L\d\w? 
 _COLLECT_ENV = "from torch.utils import collect_env\n\ncollect_env.main()\n"
 _NOT_OF_A_RELEASE = ("out_of_memory", "no_gpu_runtime", "shm", "hardware", "timeout")
 _NAMES_TORCH = re.compile(r"\btorch|Tensor|^RuntimeError")
+_CALLS_TORCH = re.compile(r"\b(torch|nn|F|optim)\.\w")
 
 
 @dataclass
@@ -261,10 +262,12 @@ class Diagnoser:
             return False
         if failure.cause != "python_error" or (located.location and located.location.operator):
             return True
-        files = [frame.file for frame in located.trace.frames[-1:]] if located.trace else []
-        return any("-packages/torch" in each for each in files) or bool(
-            _NAMES_TORCH.search(failure.line)
-        )
+        if _NAMES_TORCH.search(failure.line) or (failure.source and "torch" in failure.advice):
+            return True
+        innermost = "\n".join(located.trace.lines).rpartition('File "')[2] if located.trace else ""
+        # A call that no longer fits its function fails in the caller's frame.
+        is_a_call = failure.line.startswith(("TypeError", "AttributeError"))
+        return "-packages/torch" in innermost or bool(is_a_call and _CALLS_TORCH.search(innermost))
 
     def _cure(self) -> Cure | None:
         """A report names the cure beside the small script, so it has to cure that too."""

@@ -86,7 +86,12 @@ def test_later_release_is_found_and_somebody_else_reruns_the_folder(project, own
 def test_older_release_is_found_where_the_newest_fails_too(project, own):
     project.write("a.py", BAD_IN.format(condition="torch.__version__ >= '1.12'"))
     found = project.json("diagnose", *own)
-    assert tried(found)[1:] == [("newest", "1.13.1", "fail"), ("older", "1.11.0", "pass")]
+    assert tried(found)[1:] == [
+        ("newest", "1.13.1", "fail"),
+        ("older", "1.8.1", "other"),  # the index lacks these two
+        ("older", "1.10.2", "other"),
+        ("older", "1.11.0", "pass"),
+    ]
     assert (found["culprits"][0]["first_bad"], found["fix"]) == (
         "1.12.0",
         ["pip install torch==1.11.0"],
@@ -105,6 +110,12 @@ def test_no_torch_is_downloaded_in_vain_or_against_the_flag(project, own, index,
     assert why in steps(found)["releases"]["left_out"]
     assert bool(found["recipes"]) == (not flags)
     assert not (flags and index.requests)
+
+
+def test_call_that_no_longer_fits_torch_is_tried_in_other_releases(project, own):
+    project.write("a.py", "import torch\nint(torch.__version__, verbose=True)")
+    found = project.json("diagnose", *own, "--no-downloads")
+    assert "downloads" in steps(found)["releases"]["left_out"]
 
 
 def test_nothing_is_locked_once_the_budget_is_spent(project, own, index):

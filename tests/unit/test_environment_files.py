@@ -215,6 +215,19 @@ def test_variables_are_those_that_matter_and_hold_no_secret():
     assert relevant(kept | others) == kept
 
 
+def test_torch_for_another_cuda_leaves_no_package_whose_files_it_overwrites():
+    def having(torch, *names):
+        packages = {name: Package(version="1") for name in names}
+        return Environment(packages=packages | {"torch": Package(version=torch)})
+
+    old = having("2.11.0", "nvidia-cudnn-cu13", "nvidia-cublas", "nvidia-nvshmem-cu13")
+    new = having("2.5.1", "nvidia-cudnn-cu12", "nvidia-cublas-cu12")
+    assert commands_between(old, new) == [
+        "pip uninstall -y nvidia-cudnn-cu13",
+        "pip install torch==2.5.1",
+    ]
+
+
 def test_commands_quote_what_they_set_and_leave_broken_pins_alone():
     old = Environment(
         packages={"a": Package(version="2"), "b": Package(version="1")}, variables={"TZ": "x"}

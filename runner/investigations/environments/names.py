@@ -3,7 +3,9 @@
 from runner.investigations.environments.result import Comparison
 from runner.model.environment import Environment
 from runner.model.units import abridged
+from runner.stacks.builds.catalogue import framework_of
 from runner.stacks.environments.commands import changed_packages, changed_variables
+from runner.stacks.environments.frameworks import is_cuda_package
 
 _MOST_NAMED = 6
 
@@ -21,11 +23,13 @@ def name_of(environment: Environment, result: Comparison) -> str:
 
 
 def _changes(end: Environment, environment: Environment) -> list[str]:
-    found = [f"Python {environment.python}"] * (environment.python != end.python)
-    packages = changed_packages(end, environment).items()
-    # NVIDIA's many libraries only follow torch, and would crowd it out of a shortened name.
-    for name, package in sorted(packages, key=lambda each: each[0].startswith("nvidia-")):
-        found.append(f"{name} {package}" if package else f"no {name}")
+    # A shortened name keeps its start, and torch brings a Python and many libraries along.
+    packages = changed_packages(end, environment)
+    named = {name: f"{name} {each}" if each else f"no {name}" for name, each in packages.items()}
+    found = [text for name, text in named.items() if framework_of(name)]
+    found += [f"Python {environment.python}"] * (environment.python != end.python)
+    others = sorted((name for name in named if not framework_of(name)), key=is_cuda_package)
+    found += [named[name] for name in others]
     for name, value in changed_variables(end, environment).items():
         found.append(f"{name}={value}" if value else f"no {name}")
     return found or ["the other's installation"] * (environment.stack != end.stack)

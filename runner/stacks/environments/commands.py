@@ -1,5 +1,6 @@
 """The shell commands that turn one environment into another."""
 
+import re
 import shlex
 
 from runner.guest.install import TORCH_INDEX
@@ -7,6 +8,8 @@ from runner.model.environment import Environment, Package
 from runner.model.versions import truncate
 from runner.stacks.environments.frameworks import framework_in, is_cuda_package
 from runner.stacks.environments.pins import unmet
+
+_FOR_ONE_CUDA = re.compile(r"(nvidia-.+)-cu\d+")
 
 
 def changed_packages(old: Environment, new: Environment) -> dict[str, Package | None]:
@@ -28,7 +31,10 @@ def commands_between(old: Environment, new: Environment) -> list[str]:
         commands += [f"{pip} install --no-deps -r packages.txt"]
     changed = changed_packages(old, new)
     if framework_in(new) in changed:  # which brings its own CUDA
-        changed = {name: each for name, each in changed.items() if not is_cuda_package(name)}
+        replaced = _replaced_by_another_cudas(changed)
+        changed = {
+            n: each for n, each in changed.items() if n in replaced or not is_cuda_package(n)
+        }
     # pip would think another build of the same release installed already.
     before = {name: version.partition("+")[0] for name, version in old.versions.items()}
     gone = [name for name, each in changed.items() if not each or before.get(name) == each.version]
@@ -39,6 +45,13 @@ def commands_between(old: Environment, new: Environment) -> list[str]:
     for name, value in changed_variables(old, new).items():
         commands.append(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
     return commands
+
+
+def _replaced_by_another_cudas(changed: dict[str, Package | None]) -> set[str]:
+    """pip would leave nvidia-cudnn-cu13 installed, and write nvidia-cudnn-cu12 over its files."""
+    stems = {name: found[1] for name in changed if (found := _FOR_ONE_CUDA.fullmatch(name))}
+    coming = {stem for name, stem in stems.items() if changed[name]}
+    return {name for name, stem in stems.items() if stem in coming and not changed[name]}
 
 
 def _to_install(wanted: dict[str, Package], new: Environment) -> list[str]:

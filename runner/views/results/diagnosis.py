@@ -10,6 +10,7 @@ from runner.views.document import (
     Command,
     Conclusion,
     Document,
+    ErrorLine,
     Listing,
     Paragraph,
     Private,
@@ -104,6 +105,8 @@ def _answer(found: Json) -> Iterator[Block]:
     elif found["location"]:
         located = steps_of(found)["locate"]
         yield Paragraph([headline(located), ". ", blame_sentence(located)])
+        if located["cause"] == "python_error":
+            yield ErrorLine(located["error_at_location"])
 
 
 def _cure(found: Json, confirm: str | None) -> Iterator[Block]:
