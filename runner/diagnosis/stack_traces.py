@@ -136,7 +136,7 @@ def _traces(log: str) -> Iterator[Trace]:
         if trace and line[:1].isspace():
             trace.lines.append(line)
         elif trace:
-            ended[rank] = _ended(begun.pop(rank), line)
+            ended[rank] = _with_caller(_ended(begun.pop(rank), line), ended.get(rank))
             yield ended[rank]
         if line.strip() == _CAUSED:
             causes[rank] = ended.get(rank)
@@ -151,4 +151,12 @@ def _ended(trace: Trace, next_line: str) -> Trace:
     elif not _FORWARD.search(trace.lines[0]):
         trace.error = next_line.strip()
         trace.lines.append(next_line)
+    return trace
+
+
+def _with_caller(trace: Trace, before: Trace | None) -> Trace:
+    """A DataLoader's worker may run none of the user's code. Then the line that reads it counts."""
+    is_of_a_worker = trace.lines[0].startswith("Original Traceback")
+    if before and is_of_a_worker and not users_frame(trace.outside_torch):
+        trace.frames[:0] = before.frames
     return trace

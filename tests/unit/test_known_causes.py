@@ -64,6 +64,19 @@ FRAME = 'Traceback (most recent call last):\n  File "/e/site-packages/{}/a.py", 
             "NCCL_P2P_DISABLE",
         ),
         ("torch", "_pickle.UnpicklingError: Weights only load failed.", "python_error", "=False"),
+        (
+            "torch/utils/data/_utils/collate",
+            "RuntimeError: Trying to resize storage that is not resizable",
+            "python_error",
+            "collate_fn",
+        ),
+        (
+            "torch",
+            "RuntimeError: one of the variables needed for gradient computation has been modified "
+            "by an inplace operation",
+            "python_error",
+            "a = a + b",
+        ),
     ],
 )
 def test_report_and_trial_get_the_same_remedy(package, error, cause, remedy):
@@ -84,6 +97,7 @@ def test_report_and_trial_get_the_same_remedy(package, error, cause, remedy):
         "/e/site-packages/torch/lib/libtorch_python.so: undefined symbol: _ZN3c1012Dispatcher",
         "nvcc fatal : Value 'sm_89' is not defined for option 'gpu-name'",
         "CUDA_ERROR_INVALID_PTX",
+        "RuntimeError: stack expects each tensor to be equal size",
     ],
 )
 def test_error_that_only_looks_alike_gets_none(error):

@@ -8,7 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.diagnosis.failures import explain
-from runner.diagnosis.stack_traces import forward_trace, threads_at_deadline, trace_of_failure
+from runner.diagnosis.stack_traces import (
+    forward_trace,
+    threads_at_deadline,
+    trace_of_failure,
+    users_frame,
+)
 from runner.guest.frames import is_framework
 from runner.guest.output import DEADLINE_MARK, PROCESS_MARK
 from runner.model.trial import Observation
@@ -117,3 +122,20 @@ def test_any_log_gives_only_frames_that_it_holds(lines):
 )
 def test_torch_built_from_source_is_not_the_users_code(path, is_torch):
     assert is_framework(path) == is_torch
+
+
+@pytest.mark.parametrize(
+    ("in_worker", "place"),
+    [("/e/site-packages/torch/utils/data/collate.py", "train.py:9"), ("data.py", "data.py:4")],
+)
+def test_error_of_a_loaders_worker_has_a_line_of_the_users(in_worker, place):
+    log = f"""Traceback (most recent call last):
+  File "train.py", line 9, in <module>
+  File "/e/site-packages/torch/_utils.py", line 785, in reraise
+RuntimeError: Caught RuntimeError in DataLoader worker process 1.
+Original Traceback (most recent call last):
+  File "{in_worker}", line 4, in fetch
+RuntimeError: no
+"""
+    trace = trace_of_failure("RuntimeError: no", log)
+    assert str(users_frame(trace.outside_torch)) == place

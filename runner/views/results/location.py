@@ -45,7 +45,10 @@ _GROUNDS = {
     "refused": "The input is invalid: the operator checks its arguments, and refuses these.",
     "refused-by-cpu": "The input is invalid. On the CPU, the same call says why: {detail}",
     "undefined": "The input is invalid: in float64 on the CPU, it gives no finite result either.",
-    "overflow": "The input is out of its dtype's range: in float64 the result is finite.",
+    "overflow": (
+        "The input is out of its dtype's range: in float64 the result is finite. "
+        "Look for what lets the values grow, such as the learning rate."
+    ),
     "disagrees": "The reference had the same inputs, so this is a bug in {library}.",
     "given-nan": "The input is invalid: it holds NaN that no operator has made, as from the data.",
     "no-reference": f"{_UNKNOWN}. Its inputs hold no NaN.",
