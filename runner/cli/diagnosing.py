@@ -1,6 +1,8 @@
 """`diagnose`: showing each step's finding as it comes, and leaving one folder."""
 
 import os
+from argparse import Namespace
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -15,6 +17,8 @@ from runner.commands.environments import judges_for
 from runner.commands.sanitizer import find_sanitizer
 from runner.commands.stored_results import text_of
 from runner.investigations.diagnose import SCRIPT, Diagnoser, Diagnosis
+from runner.model.errors import WorkloadLacks
+from runner.model.events import Event
 from runner.model.files import write_atomically
 from runner.model.stored import SearchKind
 from runner.views.json_output import Json
@@ -37,6 +41,26 @@ _STORED_AS: dict[str, SearchKind] = {
 def diagnose(call: Call) -> int:
     commands = Pasteable(call.arguments)
     call = on_reported_stack(call) if names_a_report(call.arguments) else call
+    while True:
+        try:
+            return _diagnose(call, commands)
+        except WorkloadLacks as problem:
+            call = _with_what_it_lacked(call, problem)
+
+
+def _with_what_it_lacked(call: Call, problem: WorkloadLacks) -> Call:
+    """Only in the user's own environment, where a trial can read all of their files anyway."""
+    given, path = call.arguments.mount or [], problem.mount
+    is_in_place = call.selection.one_stack(call.arguments.stack).request.env
+    if not (path and is_in_place and path.is_relative_to(Path.cwd())):
+        raise problem
+    if (name := str(path.relative_to(Path.cwd()))) in given or ":" in name:
+        raise problem
+    call.progress(Event("notice", f"It needs {name}, so trials now get that, read-only."))
+    return replace(call, arguments=Namespace(**vars(call.arguments) | {"mount": [*given, name]}))
+
+
+def _diagnose(call: Call, commands: Pasteable) -> int:
     folder = call.arguments.output or _new_folder()
     files = [folder / name for name in (SCRIPT, ISSUE, PAGE, *rerun.FILES)]
     check_free(call, *files)

@@ -67,14 +67,11 @@ def recipes_of(arguments: Namespace) -> Path:
 class Selection:
     def __init__(self, arguments: Namespace, context: Context) -> None:
         self._arguments, self._context = arguments, context
-        self._said: set[Event] = set()
         self.devices = Devices(arguments, context, self._images)
         self.devices.check()
 
     def with_flags(self, flags: Mapping[str, object]) -> "Selection":
-        other = Selection(Namespace(**{**vars(self._arguments), **flags}), self._context)
-        other._said = self._said
-        return other
+        return Selection(Namespace(**{**vars(self._arguments), **flags}), self._context)
 
     def _images(self) -> list[str] | None:
         if all(os.path.isdir(vars(self._arguments).get(end) or "") for end in ("good", "bad")):
@@ -102,7 +99,7 @@ class Selection:
         with suppress(ValueError):  # the stack's own entry will say what is wrong with it
             cuda = cuda and values.cuda(cuda)
         sources, notebooks = self._context.sources, self._notebooks(projects)
-        return ProjectPackages(projects, notebooks, cuda, sources, self._say_once)
+        return ProjectPackages(projects, notebooks, cuda, sources, self._context.emit)
 
     def _notebooks(self, projects: Sequence[Path]) -> list[Path]:
         """Those that the workloads run, whose own cells install packages."""
@@ -226,15 +223,10 @@ class Selection:
         return Resolver(self._context.sources, suits_all)
 
     def _resolve(self, entries: Entries, card: Card | None = None) -> list[Stack]:
-        stacks = resolve_stacks(entries, self.resolver(card), self._say_once)
+        stacks = resolve_stacks(entries, self.resolver(card), self._context.emit)
         for line in (line for stack in stacks for line in choices_made(stack)):
-            self._say_once(Event("notice", line))
+            self._context.emit(Event("notice", line))
         return stacks
-
-    def _say_once(self, event: Event) -> None:
-        if event not in self._said:
-            self._said.add(event)
-            self._context.emit(event)
 
     def stack_entries(self) -> Entries:
         entries = self._packages.given_to(self._bare_entries())
@@ -308,7 +300,9 @@ class Selection:
                 "environment that has it, name a matrix with --matrix, or give --torch 1.6."
             )
         lacks = "" if found.has_framework else " It has no torch."
-        self._say_once(Event("notice", f"Stack: the active environment, {found.folder}.{lacks}"))
+        self._context.emit(
+            Event("notice", f"Stack: the active environment, {found.folder}.{lacks}")
+        )
         return found.folder
 
     def starting_release(self) -> str | None:

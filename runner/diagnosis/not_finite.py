@@ -7,6 +7,7 @@ from typing import NamedTuple
 from runner.diagnosis.log import plain_lines
 from runner.guest.output import NOT_FINITE
 from runner.guest.printed import NUMBER
+from runner.model.failure import Failure
 
 _VALUE = re.compile(
     rf"(?<![\w.'\"/<-])(?:(?P<odd>[-+]?(?:nan|inf(?:inity)?))|{NUMBER})(?![\w'\"/(=>-]|\.\w|:\s*\S)"
@@ -28,6 +29,9 @@ _PLACEHOLDER = re.compile(
 _RESULT = re.compile(r"loss|grad|out|ppl|perplex|err|diff|sum|mean|norm|acc|logit|result|value")
 _NO_OUTPUT = re.compile(r"(?i)warn|^\s*File \"|^\[cudamatrix:|^[\w.]*Error\b|Namespace\(")
 _WRAPPERS = ("tensor", "array", "is", "np", "float32", "float64", "became", "was")
+_COMPLAINT = re.compile(r"(?i)(?<![\w/.])nans?(?![\w/])|\bis(nan|finite)\b|\bno[nt].?finite")
+_ABOUT_A_NAME = re.compile(r"(Attribute|Import|ModuleNotFound|Name|Type|Key|FileNotFound)Error")
+_ASSERT = re.compile(r"(?m)^\s+assert .*")
 _PERIOD = 60  # characters to show around a value in a long line
 
 
@@ -51,6 +55,17 @@ def first_not_finite(log: str) -> NotFinite | None:
         elif _is_a_result(label, odd, is_direct, label in had_numbers):
             found.setdefault(label, (NotFinite(label, line), label in had_numbers or not is_direct))
     return next((each for each, _ in found.values()), None)
+
+
+def stops_for_nan(failure: Failure, log: str) -> bool:
+    """Whether the script or a library has looked for NaN, and has ended the run on finding it."""
+    line = failure.line
+    if failure.cause not in ("python_error", "unknown") or _ABOUT_A_NAME.match(line):
+        return False
+    asserted = _ASSERT.findall(log)[-1:] if line.startswith("AssertionError") else []
+    if any(map(_COMPLAINT.search, [line, *asserted])):
+        return True
+    return line.startswith("Exit code") and first_not_finite(log) is not None
 
 
 def _is_a_result(label: str, odd: str, is_direct: bool, had_numbers: bool) -> bool:

@@ -5,7 +5,7 @@ import re
 from runner.diagnosis import suite_output
 from runner.diagnosis.failures import explain, failure_of, hidden_error, hung_on_error
 from runner.diagnosis.log import read_log, without_source
-from runner.diagnosis.not_finite import first_not_finite
+from runner.diagnosis.not_finite import first_not_finite, stops_for_nan
 from runner.model.failure import Failure
 from runner.model.gpu import Device
 from runner.model.trial import Observation, Outcome
@@ -68,9 +68,16 @@ def judge(
         )
     if workload.match and not (matched or matching_line(workload.match, failure.line)):
         return "unrelated", failure
+    return _by_symptom(failure, workload, seen.log)
+
+
+def _by_symptom(failure: Failure, workload: Workload, log: str) -> tuple[Outcome, Failure]:
+    if workload.symptom != "nan":
+        return "fail" if workload.symptom == "crash" else "unrelated", failure
     # A script that checks its own numbers raises where another prints NaN.
-    is_checked = workload.symptom == "nan" and failure.cause == "wrong_result"
-    return "fail" if workload.symptom == "crash" or is_checked else "unrelated", failure
+    if stops_for_nan(failure, log):
+        return "fail", not_finite_failure(failure.line)
+    return "fail" if failure.cause == "wrong_result" else "unrelated", failure
 
 
 def _silent_outcome(seen: Observation, workload: Workload) -> tuple[Outcome, Failure] | None:

@@ -110,9 +110,11 @@ def _missing_resource(
 
 
 def _lacks(lacking: MissingResource, bundle: WorkloadBundle, ending: str) -> WorkloadLacks:
-    return WorkloadLacks(
-        _cure(lacking, bundle) + ending, is_everywhere=lacking.kind in _IN_EVERY_STACK
-    )
+    problem = WorkloadLacks(_cure(lacking, bundle) + ending, lacking.kind in _IN_EVERY_STACK)
+    if lacking.kind == "file" and lacking.name and not lacking.name.startswith(("/", "~")):
+        is_there = os.path.exists(bundle.sent.original_of(lacking.name))
+        problem.mount = bundle.sent.first_not_sent(lacking.name) if is_there else None
+    return problem
 
 
 def _cure(lacking: MissingResource, bundle: WorkloadBundle) -> str:

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from runner.diagnosis.faults import may_surface_late, name_faults
+from runner.diagnosis.not_finite import stops_for_nan
+from runner.diagnosis.outcome import not_finite_failure
 from runner.execution.trials import BudgetSpent, RunInfo, Trials
 from runner.execution.variant import Variant
 from runner.investigations.sampler import Sampler
@@ -16,7 +18,6 @@ from runner.model.findings import Findings
 from runner.model.stack import Stack, StackFacts
 from runner.model.trial import TrialResult
 from runner.model.versions import numbers
-from runner.model.workload import Workload
 from runner.search.belief import Tally
 from runner.search.change import Goal
 from runner.search.rates import rate_ruled_out
@@ -100,7 +101,7 @@ class Reproducer:
         ]
         self._sampler = Sampler(trials)
         self.follows_nan = False
-        """Takes NaN for the symptom of a workload that prints one and does not crash."""
+        """Takes NaN for the symptom of a workload that prints one, or that stops for one."""
         self.checks_operators = False
         """Checks those of a workload that keeps passing, and takes a wrong one for its symptom."""
         self.found = Reproduction(trials.run, goal, self._left[0], stack.facts)
@@ -147,12 +148,12 @@ class Reproducer:
             trial = self.draw_baseline()
             if self._was_ended_too_soon(baseline, trial):
                 return self._fails_if_longer(baseline, trial)
+            if not baseline.workload.names_its_failure and (why := self._why_follow_nan(trial)):
+                self.emit(Event("notice", why))
+                self._follow_nan(baseline, trial)
+                return True
             if trial.failure or baseline.workload.names_its_failure:
                 return trial.failure is not None
-            if self.follows_nan and trial.not_finite:
-                self.emit(Event("notice", "It ends without an error, but prints NaN or infinity."))
-                workload = baseline.bundle.workload.model_copy(update={"symptom": "nan"})
-                return self._fails(self._instead(baseline, workload))
             return self._has_wrong_operator(baseline, trial)
         except StackUnavailable as problem:
             self._left = [v for v in self._left if v.workload.name != baseline.workload.name]
@@ -160,6 +161,25 @@ class Reproducer:
                 raise
             self.emit(Event("warning", f"Left out. {problem}", baseline.workload.name))
             return False
+
+    def _why_follow_nan(self, trial: TrialResult) -> str | None:
+        if not self.follows_nan:
+            return None
+        if not trial.failure:
+            return trial.not_finite and "It ends without an error, but prints NaN or infinity."
+        # Where NaN cannot be traced, the line that raises is the best that can be said.
+        can_gain = can_check_operators(self.found.stack.version) or not trial.failure.place
+        if can_gain and stops_for_nan(trial.failure, trial.observation.log):
+            return "It stops because of NaN or infinity, so the source of that is sought."
+        return None
+
+    def _follow_nan(self, baseline: Variant, trial: TrialResult) -> None:
+        """That trial is the first failure. NaN may be rare, and new trials could all miss it."""
+        found, line = self.found, trial.not_finite or (trial.failure and trial.failure.line)
+        failed = {"outcome": "fail", "failure": not_finite_failure(str(line))}
+        found.failed, found.passes = [trial.model_copy(update=failed)], found.until_failure.passes
+        workload = baseline.bundle.workload.model_copy(update={"symptom": "nan"})
+        found.baseline = replace(baseline, bundle=baseline.bundle.with_settings(workload))
 
     def _was_ended_too_soon(self, baseline: Variant, trial: TrialResult) -> bool:
         """What looks like a hang after a minute may be a wait, as for a download."""
@@ -180,12 +200,6 @@ class Reproducer:
         self._left[self._left.index(baseline)] = longer
         return self._fails(longer)
 
-    def _instead(self, baseline: Variant, workload: Workload) -> Variant:
-        own = replace(baseline, bundle=baseline.bundle.with_settings(workload))
-        self._left[self._left.index(baseline)] = own
-        self.found.until_failure = Tally()
-        return own
-
     def _has_wrong_operator(self, baseline: Variant, passed: TrialResult) -> bool:
         """A crash that comes at random gets a few trials first, unless those are long."""
         is_long = passed.observation.duration > LONG_SECONDS
@@ -194,8 +208,9 @@ class Reproducer:
             return False
         self.checks_operators = False
         if (trial := self.draw_checked(baseline)) and trial.outcome == "fail":
-            checked = self._instead(baseline, _checked(baseline).bundle.workload)
-            self.found.baseline = replace(checked, survive=None)
+            bundle = baseline.bundle.with_settings(_checked(baseline).bundle.workload)
+            self.found.baseline = replace(baseline, bundle=bundle, survive=None)
+            self.found.until_failure = Tally()
             self.found.failed, self.found.passes = [trial], 0
         return bool(self.found.failed)
 

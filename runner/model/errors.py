@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Literal
 
 Scope = Literal["variant", "stack", "workload", "command"]
@@ -50,6 +51,8 @@ class WorkloadLacks(CudamatrixError):
     """A trial lacked a file, a program, the network or the time, which says nothing of a stack."""
 
     exit_code = 3
+    mount: Path | None = None
+    """The user's file or folder that holds what it lacked."""
 
     def __init__(self, message: str, is_everywhere: bool = False) -> None:
         """With `is_everywhere`, every stack would lack the same, so no other need be built."""

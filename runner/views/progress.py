@@ -23,6 +23,8 @@ class ProgressView:
         self._console = console
         self._spinner = Spinner("dots")
         self._lock = threading.RLock()
+        self._said: set[Event] = set()
+        """Notices and warnings, which are printed once."""
         self._current: dict[threading.Thread, tuple[Event, float]] = {}
         """With the time since which its subject has been the same."""
         self._last_printed = monotonic()
@@ -62,7 +64,8 @@ class ProgressView:
                 self._current.pop(threading.current_thread(), None)
                 if event.text and not any(map(threading.Thread.is_alive, self._current)):
                     self.pause()
-                if event.text:
+                if event.text and event not in self._said:
+                    self._said |= {event} if event.kind in ("notice", "warning") else set()
                     self._console.print(_line(event), soft_wrap=True)
 
     def _show_progress(self, event: Event) -> None:

@@ -118,6 +118,24 @@ def test_call_that_no_longer_fits_torch_is_tried_in_other_releases(project, own)
     assert "downloads" in steps(found)["releases"]["left_out"]
 
 
+def test_files_that_it_reads_are_mounted_only_in_the_users_own_environment(project, own):
+    project.write("conf/a.txt", "x")
+    project.write("data/b.txt", "y")
+    project.write("a.py", "raise KeyError(open('conf/a.txt').read() + open('data/b.txt').read())")
+    done = project("diagnose", *own, "--no-downloads", "--trials", 4)
+    assert "KeyError: 'xy'" in done.stdout
+    assert "--mount=conf:conf --mount=data:data" in done.stdout
+    assert done.stderr.count("No GPU") == 1
+    elsewhere = "--torch", "1.12.1", "--engine", "local", "--script", "a.py"
+    assert "--mount conf" in project("diagnose", *elsewhere, code=3).stderr
+
+
+def test_script_that_stops_itself_for_nan_has_that_symptom(project, torch_env):
+    project.write("a.py", "print('Loss is nan, stopping training')\nraise SystemExit(1)")
+    found = project.json("diagnose", "--env", torch_env, "--script", "a.py", "--trials", 4)
+    assert found["symptom"] == "nan"
+
+
 def test_nothing_is_locked_once_the_budget_is_spent(project, own, index):
     project.write("a.py", BAD_IN.format(condition="True"))
     found = project.json("diagnose", *own, "--trials", 2)

@@ -6,6 +6,7 @@ from pathlib import Path
 from runner.investigations.diagnose import Diagnoser
 from runner.investigations.mitigate import mitigate
 from runner.model.errors import HostProblem
+from runner.search.belief import Tally
 from runner.views.results.diagnosis_json import diagnosis_json
 from tests.support.fake_trials import LAUNCH, passed, raised
 from tests.unit.test_locate import recorded, reproducer
@@ -78,3 +79,12 @@ def test_cure_for_a_slow_failure_is_sought_on_the_small_script_and_confirmed_on_
     on_original = {v.workaround for v, _ in found.trials.new if v.workload.name == "train"}
     assert on_original == {None, "flash-attention-off"}
     assert (steps["bisect"]["left_out"], told["verdict"]) == ("There is no network.", "explained")
+
+
+def test_nan_that_was_seen_once_is_reproduced_though_it_never_comes_again():
+    logs = iter(["loss 0.5", "loss nan"])
+    found = reproducer(lambda *_: passed(log=next(logs, "loss 0.5")))
+    found.follows_nan = True
+    assert found.reproduce()
+    assert found.found.baseline.workload.symptom == "nan"
+    assert (found.found.failure.line, found.found.tally) == ("loss nan", Tally(1, 1))

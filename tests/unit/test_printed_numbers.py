@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.diagnosis.not_finite import first_not_finite
+from runner.diagnosis.failures import explain
+from runner.diagnosis.not_finite import first_not_finite, stops_for_nan
 from runner.diagnosis.numbers import TOLERANCE, gaps
 from runner.guest.output import BoundedLog
 from runner.guest.printed import MOST_POINTS, Reader
 from runner.model.readings import Series
+from runner.model.trial import Observation
 
 
 def read(text, chunk=1 << 16):
@@ -142,3 +144,26 @@ def test_nan_in_the_part_of_a_log_that_is_dropped_is_seen():
     for step in range(30000):
         log.add(f"step {step} loss {'nan' if step == 9000 else 0.5} {'.' * 200}\n".encode())
     assert "step 9000" in first_not_finite(log.text()).line
+
+
+def raising(error, source="check(loss)"):
+    return f'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    {source}\n{error}'
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        ("Loss is nan, stopping training\n{'lr': 0.1}", True),
+        (raising("FloatingPointError: Loss became infinite or NaN at iteration=7!"), True),
+        (raising("RuntimeError: The total norm for gradients is non-finite"), True),
+        (raising("AssertionError", "assert not torch.isnan(loss).any()"), True),
+        (raising("AssertionError", "assert len(batch) == 8"), False),
+        (raising("AttributeError: `np.NaN` was removed in the NumPy 2.0 release."), False),
+        (raising("OSError: cannot read /home/nan/data"), False),
+        ("loss nan\n" + raising("RuntimeError: CUDA error: an illegal memory access"), False),
+        ("best loss inf\nusage: train.py", False),
+    ],
+)
+def test_script_that_stops_for_nan(log, expected):
+    failure = explain(Observation(exit_code=1, duration=1, log=log))
+    assert stops_for_nan(failure, log) == expected
