@@ -57,6 +57,10 @@ _BY_KIND = {
     MissingResource("git"): re.compile(r"(?i)not a git repository|InvalidGitRepositoryError"),
     MissingResource("input"): re.compile(r"EOFError: EOF when reading a line|\bBdbQuit\b"),
     MissingResource("link"): re.compile(r"Cannot call rmtree on a symbolic link"),
+    # Native code, such as that of torch.save, words this in its own way.
+    MissingResource("writing"): re.compile(
+        r"Read-only file system|write a readonly database|RuntimeError: File .+ cannot be opened"
+    ),
 }
 # torch wraps these in exceptions of its own, so they may stand on any of the last lines.
 _OF_THE_MACHINE = {

@@ -129,8 +129,8 @@ def _cure(lacking: MissingResource, bundle: WorkloadBundle) -> str:
         return f"It needs {lacking.name}. Add the Debian package with it to `system` (--system)."
     if lacking.kind == "writing":
         return (
-            f"It may not write {lacking.name}. Add its folder to `mounts` with :rw at the end "
-            "(--mount FOLDER:rw), or have it write in its working folder."
+            f"It may not write {lacking.name or 'a file'}. Add its folder to `mounts` with :rw at "
+            "the end (--mount FOLDER:rw), or have it write in its working folder."
         )
     if lacking.kind == "variable":
         return (

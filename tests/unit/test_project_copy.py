@@ -145,6 +145,11 @@ NO_FILE = "FileNotFoundError: [Errno 2] No such file or directory:"
             MissingResource("file", "a.h5"),
         ),
         ("RuntimeError: Dataset not found. You can use download=True", MissingResource("file", "")),
+        ("RuntimeError: File data/cache.pt cannot be opened.", MissingResource("writing")),
+        (
+            "RuntimeError: open file failed with strerror: Read-only file system",
+            MissingResource("writing"),
+        ),
         (
             "OSError: [Errno 30] Read-only file system: 'data/cache'",
             MissingResource("writing", "data/cache"),
