@@ -6,6 +6,9 @@ import torch
 from torch import nn
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
+# oneDNN's LSTM raises on a processor that has no bfloat16.
+if "bf16" in sys.argv:
+    torch.backends.mkldnn.enabled = torch.ops.mkldnn._is_mkldnn_bf16_supported()
 stem = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.GELU(), nn.MaxPool2d(2), nn.GroupNorm(4, 16)]
 stem = nn.Sequential(*stem, nn.Upsample(scale_factor=2, mode="bilinear"), nn.AdaptiveAvgPool2d(6))
 words, recurrent = nn.Embedding(50, 36), nn.LSTM(36, 32, 2, batch_first=True, bidirectional=True)
