@@ -13,7 +13,7 @@ from runner.engines.session import GUEST_PACKAGE
 from runner.execution.variant import Variant
 from runner.guest.unrun import parsed
 from runner.guest.watcher import CONFINED_VARIABLE
-from runner.investigations.reproduction import Reproducer
+from runner.investigations.reproduction import LONG_SECONDS, Reproducer
 from runner.model.errors import CudamatrixError
 from runner.model.events import Event
 from runner.model.stack import Stack
@@ -72,13 +72,21 @@ def reduce_source(
     size = sum(len(statements(tree)) for tree in files.values())
     if not (bundle.script and files[bundle.script[0]].body) or size > _MOST_STATEMENTS:
         return Reduction(obstacle="no-script")
-    if reproducer.found.failed[-1].observation.duration * _FEWEST_TRIALS > seconds:
-        return Reduction(obstacle="too-slow")
-    result.statements_before = size
     with reproducer.until_stopped():
+        if not is_quick_enough(reproducer, seconds / _FEWEST_TRIALS):
+            return Reduction(obstacle="too-slow")
+        result.statements_before = size
         _Reducer(result, reproducer, seconds, cure).run(files, may_run_unconfined)
     reproducer.emit(Event("answer-so-far", ""))
     return result
+
+
+def is_quick_enough(reproducer: Reproducer, seconds: float) -> bool:
+    """A first run may have spent most of its time on reading torch from the disk."""
+    failed = reproducer.found.failed
+    if len(failed) == 1 and seconds < failed[0].observation.duration < LONG_SECONDS:
+        reproducer.draw_baseline()
+    return min(trial.observation.duration for trial in failed) <= seconds
 
 
 class _Reducer:

@@ -3,8 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from runner.investigations.diagnose import Diagnoser
 from runner.investigations.mitigate import mitigate
+from runner.investigations.reduce import is_quick_enough
 from runner.model.errors import HostProblem
 from runner.search.belief import Tally
 from runner.views.results.diagnosis_json import diagnosis_json
@@ -88,3 +91,13 @@ def test_nan_that_was_seen_once_is_reproduced_though_it_never_comes_again():
     assert found.reproduce()
     assert found.found.baseline.workload.symptom == "nan"
     assert (found.found.failure.line, found.found.tally) == ("loss nan", Tally(1, 1))
+
+
+@pytest.mark.parametrize(
+    ("durations", "expected"), [([2], True), ([9, 2], True), ([9, 8], False), ([90], False)]
+)
+def test_slow_first_run_alone_does_not_rule_out_cutting_down(durations, expected):
+    left = list(durations)
+    found = reproducer(lambda *_: raised(LAUNCH, duration=left.pop(0)))
+    found.reproduce()
+    assert (is_quick_enough(found, 6), left) == (expected, [])
