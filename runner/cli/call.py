@@ -3,8 +3,9 @@
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -47,6 +48,9 @@ class Call:
         from runner.cli.selection import Selection
 
         return Selection(self.arguments, self.context)
+
+    def with_flags(self, flags: Mapping[str, object]) -> "Call":
+        return replace(self, arguments=Namespace(**{**vars(self.arguments), **flags}))
 
     def workloads(self) -> list[Workload]:
         workloads = self.selection.workloads()

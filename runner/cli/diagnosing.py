@@ -1,8 +1,6 @@
 """`diagnose`: showing each step's finding as it comes, and leaving one folder."""
 
 import os
-from argparse import Namespace
-from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -51,13 +49,14 @@ def diagnose(call: Call) -> int:
 def _with_what_it_lacked(call: Call, problem: WorkloadLacks) -> Call:
     """Only in the user's own environment, where a trial can read all of their files anyway."""
     given, path = call.arguments.mount or [], problem.mount
-    is_in_place = call.selection.one_stack(call.arguments.stack).request.env
-    if not (path and is_in_place and path.is_relative_to(Path.cwd())):
+    if not (path and path.is_relative_to(Path.cwd())):
+        raise problem
+    if not call.selection.one_stack(call.arguments.stack).request.env:
         raise problem
     if (name := str(path.relative_to(Path.cwd()))) in given or ":" in name:
         raise problem
     call.progress(Event("notice", f"It needs {name}, so trials now get that, read-only."))
-    return replace(call, arguments=Namespace(**vars(call.arguments) | {"mount": [*given, name]}))
+    return call.with_flags({"mount": [*given, name]})
 
 
 def _diagnose(call: Call, commands: Pasteable) -> int:

@@ -1,8 +1,6 @@
 """Before a user's own environment is shared, it is rebuilt as a stack and proven by trials."""
 
 import os
-from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 
 from runner.cli import running
@@ -41,7 +39,7 @@ def proven(call: Call) -> Call:
         "requirements": [str(path)],
         "engine": "auto" if arguments.way == "export" else "docker",
     }
-    call = replace(call, arguments=Namespace(**vars(arguments) | changes))
+    call = call.with_flags(changes)
     call.progress(Event("notice", f"Rebuilding {arguments.env[0]}, to prove it by trials."))
     running.run_first(call)
     return call

@@ -2,7 +2,6 @@
 
 import os
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 
 from runner.bug_reports.findings import card_in_question
@@ -44,4 +43,4 @@ def on_reported_stack(call: Call) -> Call:
         "python": entry.python and [entry.python],
     }
     flags = {key: vars(arguments)[key] or stated.get(key) for key in STACK_FLAGS}
-    return replace(call, arguments=Namespace(**vars(arguments) | flags | {"stack": None}))
+    return call.with_flags(flags | {"stack": None})

@@ -65,8 +65,9 @@ class ProgressView:
                 if event.text and not any(map(threading.Thread.is_alive, self._current)):
                     self.pause()
                 if event.text and event not in self._said:
-                    self._said |= {event} if event.kind in ("notice", "warning") else set()
                     self._console.print(_line(event), soft_wrap=True)
+                if event.kind in ("notice", "warning"):
+                    self._said.add(event)
 
     def _show_progress(self, event: Event) -> None:
         previous, since = self._current.get(threading.current_thread(), (None, 0.0))
