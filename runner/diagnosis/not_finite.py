@@ -28,6 +28,10 @@ _PLACEHOLDER = re.compile(
 )
 _RESULT = re.compile(r"loss|grad|out|ppl|perplex|err|diff|sum|mean|norm|acc|logit|result|value")
 _NO_OUTPUT = re.compile(r"(?i)warn|^\s*File \"|^\[cudamatrix:|^[\w.]*Error\b|Namespace\(")
+# A count, the end of another field, or a word that one series has only on some of its lines.
+_NO_OWNER = re.compile(
+    r"[^\w./-]|^[^a-z_]|^(step|epoch|it(er)?|batch)[\d_-]*$|^(nan|inf|initial|start\w*|final)$"
+)
 _WRAPPERS = ("tensor", "array", "is", "np", "float32", "float64", "became", "was")
 _COMPLAINT = re.compile(r"(?i)(?<![\w/.])nans?(?![\w/])|\bis(nan|finite)\b|\bno[nt].?finite")
 _ABOUT_A_NAME = re.compile(r"(Attribute|Import|ModuleNotFound|Name|Type|Key|FileNotFound)Error")
@@ -40,20 +44,33 @@ class NotFinite(NamedTuple):
     line: str
 
 
+class _Value(NamedTuple):
+    owner: str
+    """The name before its label, which tells the train loss from the validation loss."""
+    label: str
+    odd: str | None
+    """Its text, if it is not finite."""
+    is_direct: bool
+    """Whether it stands alone, and not in an array or a list."""
+    line: str
+
+
 def first_not_finite(log: str) -> NotFinite | None:
     """A series that starts so and then has numbers is not one, as a loss before its first step."""
     if not NOT_FINITE.search(log.lower().encode(errors="replace")):
         return None
-    had_numbers: set[str] = set()
-    found: dict[str, tuple[NotFinite, bool]] = {}
-    for label, odd, is_direct, line in _values(log):
+    had_numbers: set[tuple[str, str]] = set()
+    found: dict[tuple[str, str], tuple[NotFinite, bool]] = {}
+    for owner, label, odd, is_direct, line in _values(log):
+        series = owner, label
         if odd is None:
-            had_numbers.add(label)
+            had_numbers.add(series)
             # Mixed precision skips a step whose gradient overflows, and goes on.
-            if label in found and is_direct and (not found[label][1] or "grad_norm" in label):
-                del found[label]
-        elif _is_a_result(label, odd, is_direct, label in had_numbers):
-            found.setdefault(label, (NotFinite(label, line), label in had_numbers or not is_direct))
+            if series in found and is_direct and (not found[series][1] or "grad_norm" in label):
+                del found[series]
+        elif _is_a_result(label, odd, is_direct, series in had_numbers):
+            is_final = series in had_numbers or not is_direct
+            found.setdefault(series, (NotFinite(label, line), is_final))
     return next((each for each, _ in found.values()), None)
 
 
@@ -75,22 +92,29 @@ def _is_a_result(label: str, odd: str, is_direct: bool, had_numbers: bool) -> bo
     return "nan" in odd or (is_direct and (had_numbers or bool(_RESULT.search(label))))
 
 
-def _values(log: str) -> Iterator[tuple[str, str | None, bool, str]]:
-    """Each with its label, its text if it is not finite, whether it stands alone, and its line."""
+def _values(log: str) -> Iterator[_Value]:
     is_source = False
     for _, line in plain_lines(log):
         skips, is_source = is_source and line.startswith("  "), bool(_NO_OUTPUT.search(line))
-        words, end = ["", ""], 0
+        words, starts, end = ["", ""], [0, 0], 0
         for token in () if skips or is_source else _VALUE.finditer(line):
             if word := token["word"]:
                 if word.lower() not in _WRAPPERS:
                     words, end = [words[1], word.lower()], token.end()
+                    starts = [starts[1], token.start()]
                 continue
             gap, odd = line[end : token.start()][-_PERIOD:], token["odd"]
             is_prose = _PROSE_BEFORE.fullmatch(words[1]) and not gap.strip()
             if not (odd and (is_prose or _PROSE_AFTER.match(line, token.end()))):
-                label = "_".join(words) if _PLACEHOLDER.search(words[0]) else words[1]
-                label = "grad_norm" if words == ["grad", "norm"] else label
+                has_two = bool(_PLACEHOLDER.search(words[0])) or words == ["grad", "norm"]
+                label, start = ("_".join(words), starts[0]) if has_two else (words[1], starts[1])
+                owner = _owner(line[max(0, start - _PERIOD) : start])
                 shown = line[max(0, token.start() - 3 * _PERIOD) : token.end() + _PERIOD].strip()
-                yield label, odd and odd.lower(), "[" not in gap and "," not in gap, shown
+                is_direct = "[" not in gap and "," not in gap
+                yield _Value(owner, label, odd and odd.lower(), is_direct, shown)
             words = ["", words[1]]
+
+
+def _owner(before_label: str) -> str:
+    name = "".join(before_label.lower().rstrip(" :.").split()[-1:])
+    return "" if _NO_OWNER.search(name) else name
