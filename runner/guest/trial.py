@@ -1,6 +1,7 @@
 """Running one trial as a new process, and recording what was seen. The host says what it means."""
 
 import contextlib
+import math
 import os
 import select
 import shutil
@@ -15,7 +16,7 @@ from .activity import Activity, handles_signal
 from .endings import STACK_SIGNAL
 from .forking import Forker, Forkers, Launch
 from .notes import Libraries, Notes
-from .output import DEADLINE_MARK, PROCESS_MARK, BoundedLog
+from .output import DEADLINE_MARK, PROCESS_MARK, BoundedLog, mentions_not_finite
 from .printed import Reader
 from .tracing import findings
 from .trial_folder import TrialFolder
@@ -28,6 +29,7 @@ OnLine = Callable[[str], None]
 
 _TICK = 0.1
 _HEARTBEAT = 1.0
+_AFTER_NAN = 3.0  # for a script that then ends by itself
 _SUSPENSION = 2.0  # a gap between two ticks
 _XID_DELAY_MS = 200  # the driver reports a fault a little after the process has died of it
 _LEAST_ROOM = 1 << 20
@@ -162,12 +164,19 @@ class TrialRunner:
                     findings.end_dump(Notes(self.folder.notes))
                 activity.look(now - started, (output.last_heard or 0) - started)
                 next_heartbeat = max(next_heartbeat + _HEARTBEAT, now + _HEARTBEAT / 2)
+            if now >= output.printed_nan_at + _AFTER_NAN and self._knows_origin_of_nan(output):
+                break
             if now >= started + spec["deadline"]:
                 hung = activity.is_hung(spec["deadline"]) if spec["looks_for_hang"] else None
                 if hung is not None or not spec["looks_for_hang"]:
                     break
             busy_until = time.monotonic()  # a driver that is slow to answer is no suspension
         return started, hung
+
+    def _knows_origin_of_nan(self, output: "_Output") -> bool:
+        """Then a tracer has nothing more to show, and training may go on for hours."""
+        output.printed_nan_at = math.inf
+        return bool(Notes(self.folder.notes).values("has_origin_of_nan"))
 
     def _other_cards(self, launch: Launch, notes: Notes) -> Dict[str, List[str]]:
         """For each value that the trial gave CUDA_VISIBLE_DEVICES, the GPUs that this offers."""
@@ -198,6 +207,7 @@ class _Output:
         self._descriptor, self.log = descriptor, log
         self.last_heard: Optional[float] = None
         self.has_dumped_stack = False
+        self.printed_nan_at = math.inf
 
     def read(self, timeout: float) -> bool:
         """Take what there is into the log. Returns whether there was anything."""
@@ -208,6 +218,8 @@ class _Output:
         self.has_dumped_stack |= findings.DUMPED_STACK in chunk
         if chunk:
             self.last_heard = time.monotonic()
+            if self.printed_nan_at == math.inf and mentions_not_finite(chunk):
+                self.printed_nan_at = self.last_heard
         else:
             time.sleep(timeout / 100)  # closed, though the process may still be running
         return bool(chunk)

@@ -133,7 +133,9 @@ def watch(method: Method, reproducer: Reproducer, attempt: Attempt, *, once: boo
 
 def watched(method: Method, reproducer: Reproducer) -> Variant:
     baseline, first = reproducer.found.baseline, reproducer.found.failed[0].observation
-    seconds = first.duration if first.timed_out else _START_SECONDS + _SLOWER * first.duration
+    # A fault that ends no run, such as NaN, takes longer to come under a tracer.
+    hangs = first.timed_out and baseline.workload.symptom == "crash"
+    seconds = first.duration if hangs else _START_SECONDS + _SLOWER * first.duration
     return replace(
         baseline,
         bundle=method.bundle or baseline.bundle,

@@ -9,13 +9,17 @@ SILENT = {
     "wrong_last_rows": ("numbers", "aten::_softmax", "forward", "library"),
     "wrong_compiled": ("numbers", "aten::atan", "forward", "library"),
     "nan_behind_mask": ("nan", "aten::log", "forward", "input"),
+    "nan_through_optimizer": ("nan", "aten::div", "backward", "unknown"),
+    "nan_after_overflow": ("nan", "aten::log", "forward", "input"),
+    "nan_without_end": ("nan", "aten::sqrt", "forward", "input"),
     "nan_gradient": ("nan", "aten::div", "backward", "unknown"),
 }
 
 
 def assert_silent_fault_located(project, stack, name):
     line, (symptom, *expected) = copy_fault(project, name), SILENT[name]
-    found = project.json("locate", *stack, "--symptom", symptom, "--script", f"{name}.py")
+    flags = ["--symptom", symptom, *["--survive", "10s"] * (name == "nan_without_end")]
+    found = project.json("locate", *stack, *flags, "--script", f"{name}.py")
     location = found["location"]
     assert (found["verdict"], location["line"]) == ("located", line)
     assert [location["operator"], location["phase"], found["blame"]] == expected

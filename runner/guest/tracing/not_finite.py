@@ -6,11 +6,12 @@ operators that pass it on, and only one that the script gets to see is noted.
 
 import collections
 import contextlib
+import functools
 import math
 from typing import Any, Callable, Dict, Iterable, List, Optional
 
 from .. import endings
-from .calls import Call, storage_of
+from .calls import Call, flattened, storage_of
 from .checks import reference_for_nan
 
 Json = Dict[str, Any]
@@ -20,6 +21,9 @@ _MOST_STORAGES, _MOST_REFERENCES = 10000, 20
 _UNINITIALISED = ("empty", "resize", "set_")
 _OVERWRITES = ("copy_", "fill_", "zero_", "normal_", "uniform_")
 _READS = ("aten::_local_scalar_dense", "aten::item")
+_READS_WITHOUT_OPERATOR = ("__repr__", "tolist", "numpy")
+_SCALERS_CHECK = "_amp_foreach_non_finite_check_and_unscale_"
+_MOST_SKIPS = 32  # each halves the scale, so by then the scale is not to blame
 
 
 class Origins:
@@ -31,7 +35,27 @@ class Origins:
         self._last: Optional[Json] = None
         self._is_noted = False
         self._references: Dict[str, int] = collections.Counter()
+        self._skips = 0
         endings.last_steps.append(self._note_last)
+        for name in _READS_WITHOUT_OPERATOR:
+            setattr(torch.Tensor, name, self._watched(getattr(torch.Tensor, name)))
+
+    def _watched(self, read: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(read)
+        def read_and_note(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+            if self._origins and not self._is_noted:
+                with contextlib.suppress(Exception):
+                    origin = self._origins[storage_of(tensor).data_ptr()]
+                    # Missing values in the data are read too, and do no harm.
+                    if origin["error"] != GIVEN and self._is_still_not_finite(tensor):
+                        self._note_read(origin)
+            return read(tensor, *args, **kwargs)
+
+        return read_and_note
+
+    def _is_still_not_finite(self, tensor: Any) -> bool:
+        with self._torch._C._DisableTorchDispatch():
+            return bool(self._state(tensor))
 
     def _state(self, tensor: Any) -> Optional[str]:
         with contextlib.suppress(Exception):  # sparse, nested and fake tensors cannot be asked
@@ -54,13 +78,18 @@ class Origins:
         if self._is_noted or any(word in call.operator for word in _UNINITIALISED):
             return
         if call.operator in _READS and given:
-            self._note(self._origin(call, given, given[0]["state"]))
-        for tensor in outputs:
+            self._note_read(self._origin(call, given, given[0]["state"]))
+        self._skips += call.name == _SCALERS_CHECK and bool(given)
+        for tensor in (
+            _written(operator, call) if all(each is None for each in outputs) else outputs
+        ):
             state = self._state(tensor)
             if state:
                 origin = self._origin(call, given, state)
                 if origin.get("error") in (NAN, INFINITY) and "reference" not in origin:
                     origin["reference"] = self._ask_reference(operator, call, outputs)
+                if call.name == _SCALERS_CHECK and self._skips <= _MOST_SKIPS:
+                    origin["is_skipped"] = origin.get("is_backward")
                 if len(self._origins) > _MOST_STORAGES:
                     self._origins.clear()
                 self._origins[storage_of(tensor).data_ptr()] = origin
@@ -85,14 +114,27 @@ class Origins:
             return None
         return reference_for_nan(self._torch, operator, call, outputs)
 
+    def _note_read(self, origin: Json) -> None:
+        """Mixed precision skips a step whose gradient overflows, and may log its norm."""
+        if not origin.get("is_skipped"):
+            self._note(origin)
+
     def _note(self, origin: Json) -> None:
         if "call" in origin and not self._is_noted:
             self._is_noted = True
-            endings.note(failed_call={k: v for k, v in origin.items() if k != "state"})
+            record = {k: v for k, v in origin.items() if k not in ("state", "is_skipped")}
+            endings.note(failed_call=record, has_origin_of_nan=True)
 
     def _note_last(self) -> None:
-        """Printing a tensor reads it without any operator."""
+        """Native code may have read it, and a gradient may overflow to the very end."""
         self._note(self._last or {})
+
+
+def _written(operator: Any, call: Call) -> List[Any]:
+    """What an operator without results has changed, as an optimiser's do on a GPU."""
+    arguments = getattr(getattr(operator, "_schema", None), "arguments", ())
+    names = {each.name for each in arguments if each.alias_info and each.alias_info.is_write}
+    return flattened([value for name, value in call.arguments if name in names])
 
 
 def watch_backward(torch: Any) -> None:
