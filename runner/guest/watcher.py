@@ -17,6 +17,8 @@ TRACE_VARIABLE, CHECKS_VARIABLE = "CUDAMATRIX_TRACE", "CUDAMATRIX_CHECKS"
 IMPORTS_VARIABLE = "CUDAMATRIX_NOTE_IMPORTS"
 PREFIX_VARIABLE = "CUDAMATRIX_PREFIX"
 CONFINED_VARIABLE = "CUDAMATRIX_CONFINED"
+COMPILER = "torch._dynamo"
+after_compiler_import: List[Callable[[], None]] = []
 _PYTEST = "_pytest.config"
 _GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
@@ -97,6 +99,8 @@ class Watcher:
                     tracing.start(sys.modules[name], dict(trace, **checks))
         if name in FRAMEWORKS:
             usage.begin()
+        for step in after_compiler_import if name == COMPILER else ():
+            step()
 
     def _seed_module(self, name: str) -> None:
         if self.seed is not None:
@@ -115,7 +119,7 @@ class Watcher:
         if self.framework:
             self.requested.append(name)
         self._note_import(name)
-        if name not in seeds.MODULES and name != _PYTEST:
+        if name not in seeds.MODULES and name not in (_PYTEST, COMPILER):
             return None
         finders = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)

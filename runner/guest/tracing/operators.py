@@ -4,10 +4,12 @@ import atexit
 import contextlib
 import functools
 import os
+import sys
 import threading
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from .. import frames
+from ..watcher import COMPILER, after_compiler_import
 from .calls import Call, describe, flattened
 from .checks import Checker, WrongResult
 from .not_finite import Origins
@@ -29,6 +31,16 @@ def start(torch: Any, recorder: Recorder, checker: Optional[Checker]) -> None:
 
     tracer = _Tracer(torch, recorder, checker)
 
+    def dispatch(mode: Any, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        # Autograd splits these before a mode sees them, but inference mode skips autograd.
+        if torch.is_inference_mode_enabled() and _is_composite(operator, args, torch):
+            with mode:
+                return operator._op_dk(
+                    torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs
+                )
+        return tracer.run(operator, args, kwargs)
+
     class Mode(TorchDispatchMode):  # type: ignore[misc]
         # From torch 2.9, these two let torch.compile and flex_attention work under a mode.
         supports_higher_order_operators = True
@@ -37,18 +49,13 @@ def start(torch: Any, recorder: Recorder, checker: Optional[Checker]) -> None:
         def ignore_compile_internals(cls) -> bool:
             return True
 
-        def __torch_dispatch__(
-            self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            kwargs = kwargs or {}
-            # Autograd splits these before a mode sees them, but inference mode skips autograd.
-            if torch.is_inference_mode_enabled() and _is_composite(operator, args, torch):
-                with self:
-                    return operator._op_dk(
-                        torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs
-                    )
-            return tracer.run(operator, args, kwargs)
+        __torch_dispatch__ = dispatch
 
+    # torch hides that method from its compiler by importing the compiler, which takes seconds.
+    hidden = vars(Mode)["__torch_dispatch__"]
+    if COMPILER not in sys.modules:
+        Mode.__torch_dispatch__ = dispatch
+        after_compiler_import.append(lambda: setattr(Mode, "__torch_dispatch__", hidden))
     _enter_in_each_thread(Mode)
     _wait_after_graphs(torch, recorder)
 
