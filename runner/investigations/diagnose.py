@@ -199,7 +199,8 @@ class Diagnoser:
         found, shrunk = self._found, self.result.shrunk
         if self.result.fixed:
             return "fixed"
-        if not (shrunk and shrunk.script and found.failed[0].observation.duration > LONG_SECONDS):
+        is_slow = found.failed[0].observation.duration > LONG_SECONDS
+        if not (is_slow and shrunk and shrunk.replay and shrunk.replay.obeys_switches):
             return "quick"
         bundle, own = bundle_of(shrunk.script, shrunk.files), self.reproducer
         quick = Reproducer(found.baseline.stack, [bundle], found.goal, own.trials, own.emit)

@@ -1,6 +1,5 @@
 """Running a replay's script as a trial."""
 
-import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,13 +12,12 @@ from runner.model.failure import Failure
 from runner.model.findings import Call
 from runner.model.trial import TrialResult
 from runner.model.workload import Workload
-from runner.replay.script import Replay, can_replay, script_of
+from runner.replay.script import Replay, can_replay, is_only_for_gpu, script_of
 from runner.replay.smaller import on_cpu, standing_alone
 from runner.workloads.bundle import WorkloadBundle
 
 _SECONDS, _SECONDS_ON_CPU = 300, 30
 _MOST_BYTES_ON_CPU = 1 << 30
-_ONLY_ON_GPU = re.compile(r"cudnn|flash|efficient|_scaled_mm")
 
 
 def bundle_of(
@@ -68,7 +66,7 @@ def error_on_cpu(call: Call, saved: Mapping[int, bytes], reproducer: Reproducer)
     """None if the CPU accepts the same call, or cannot be asked."""
     size = sum(tensor.span * tensor.item_size for tensor in call.tensors)
     has_values = all(index in saved for index, each in enumerate(call.tensors) if is_index(each))
-    if size > _MOST_BYTES_ON_CPU or _ONLY_ON_GPU.search(call.name):
+    if size > _MOST_BYTES_ON_CPU or is_only_for_gpu(call):
         return None
     if not (can_replay(call) and has_values):
         return None

@@ -1,5 +1,6 @@
 """Write the smallest script that calls the located operator alone and fails in the same way."""
 
+import re
 import textwrap
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -16,13 +17,14 @@ from runner.investigations.reproduction import Reproducer
 from runner.model.failure import Failure
 from runner.model.findings import Call, TracedCall
 from runner.model.trial import TrialResult
-from runner.replay.script import Replay, can_replay, has_public_form, script_of
+from runner.replay.script import Replay, can_replay, forms_of, script_of
 from runner.replay.smaller import Shrinker, standing_alone
 from runner.search.belief import Tally
 
 SECONDS = 180.0
 _CONFIRMATIONS, _TRIES_IF_RANDOM = 2, 4
 _LONGEST_COMMENT = 96
+_NOT_CLOSE = re.compile(r"AssertionError: \S+ are not (close|equal)!")
 
 
 @dataclass
@@ -109,8 +111,7 @@ def _replays(
         if can_replay(replay.call) and all(
             each.is_saved for each in unchecked_indices(replay.call)
         ):
-            yield from [replace(replay, is_public=True)] * has_public_form(replay.call)
-            yield replay
+            yield from forms_of(replay)
 
 
 def _shared_tensors(forward: Call, backward: Call, saved: Collection[int]) -> dict[int, int]:
@@ -148,7 +149,8 @@ class _Tester:
     def _accept(self, replay: Replay, wanted: int, most: int) -> bool:
         """Makes it the result if it fails `wanted` times, each in a new process."""
         tally, failed = Tally(), None
-        if replay.compares and not any(self._is_wrong(replay) for _ in range(most)):
+        is_new = replay != self._result.replay
+        if replay.compares and is_new and not any(self._is_wrong(replay) for _ in range(most)):
             return False
         while tally.failures < wanted and tally.passes <= most - wanted:
             # The very first replay is a new process anyway, and lets the later ones be forks.
@@ -174,7 +176,9 @@ class _Tester:
             files_of(replay, self._result.located.saved_inputs),
             self._result.located.location,
         )
-        trial = run_script(script_of(replay), files, self._reproducer, checks_operators=True)
+        trial = run_script(
+            script_of(replay), files, self._reproducer, in_new_process=False, checks_operators=True
+        )
         self._seconds_left -= trial.observation.duration if trial else 0
         wrong = trial and trial.observation.findings and trial.observation.findings.wrong
         return bool(wrong and wrong.call and location and wrong.call.operator == location.operator)
@@ -191,7 +195,7 @@ class _Tester:
 
     def _is_the_same(self, failure: Failure) -> bool:
         if self._found.baseline.workload.symptom != "crash":
-            return failure.line.startswith("AssertionError: off by")
+            return bool(_NOT_CLOSE.match(failure.line))
         if self._signature:
             return failure.signature == self._signature
         known = [each for each in (self._result.located.failure, self._found.failure) if each]

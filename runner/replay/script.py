@@ -5,7 +5,7 @@ import json
 import keyword
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runner.diagnosis.inputs import bounds_of
@@ -22,7 +22,8 @@ _SETTINGS = {
     "tf32": "torch.backends.cuda.matmul.allow_tf32 = True",
 }
 _ALLOCATOR = 'os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"'
-_TAKEN = ("self", "input", "torch", "os", "F", "result", "max", "min", "run", "found", "error")
+_TAKEN = ("self", "input", "torch", "os", "F", "result", "max", "min", "run", "found", "allowed")
+_ONLY_ON_GPU = re.compile(r"cudnn|flash(?!.*cpu)|efficient|_scaled_mm")
 _NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 
 
@@ -36,7 +37,8 @@ class Replay:
     then_backward: bool = False
     stem: str = "repro"
     """How the names of its files of tensors begin. They lie beside the script."""
-
+    forces_backend: bool = False
+    """Chooses the kernel of attention, which no switch can then avoid."""
     maps_little: bool = False
     """Has the allocator leave the addresses around the tensors unmapped, so an overrun crashes."""
     compares: bool = False
@@ -45,6 +47,11 @@ class Replay:
     """The tensors of which the CPU is given only the last row, since they are huge."""
     saved_at: Mapping[int, int] = field(default_factory=dict)
     """For a tensor whose values were saved with another call, its index there."""
+
+    @property
+    def obeys_switches(self) -> bool:
+        """Whether torch chooses its kernel as it does for the user's own call."""
+        return self.call.is_compiled or (self.is_public and not self.forces_backend)
 
     @property
     def files(self) -> dict[int, str]:
@@ -75,9 +82,19 @@ def _can_write(value: Any) -> bool:
     return True
 
 
-def has_public_form(call: Call) -> bool:
-    is_plain_function = call.is_in_torch and not call.name.startswith("_")
-    return is_plain_function or public_call(call, repr) is not None
+def forms_of(replay: Replay) -> Iterator[Replay]:
+    """The ways to write its call, the plainest first."""
+    call, public = replay.call, public_call(replay.call, repr)
+    if public or (call.is_in_torch and not call.name.startswith("_")):
+        yield replace(replay, is_public=True)
+    if public and public.attention_backend:
+        yield replace(replay, is_public=True, forces_backend=True)
+    if not (replay.compares and is_only_for_gpu(call)):
+        yield replay
+
+
+def is_only_for_gpu(call: Call) -> bool:
+    return bool(_ONLY_ON_GPU.search(call.name))
 
 
 def count_statements(source: str | bytes) -> int:
@@ -155,7 +172,7 @@ def _written_call(replay: Replay, names: list[str]) -> PublicCall:
         return repr(value)
 
     if replay.is_public and (public := public_call(call, text_of)):
-        return public
+        return public if replay.forces_backend else public._replace(attention_backend=None)
     arguments = [
         text_of(value) if number < call.positional else f"{name}={text_of(value)}"
         for number, (name, value) in enumerate(call.arguments.items())
@@ -195,22 +212,19 @@ def _comparison(replay: Replay, written: PublicCall, names: list[str]) -> Iterat
         yield "    upstream = torch.arange(result.numel()).sin().view(result.shape).to(result)"
         yield f"    gradients = torch.autograd.grad(result, [{leaves}], upstream)"
         yield "    return torch.cat([each.flatten() for each in gradients])"
-    exact = ", ".join(
+    exact = [
         f"{name}{'[-1:]' * (tensor.name in replay.sliced)}.cpu()"
         + ".double().contiguous()" * tensor.is_float
         for name, tensor in tensors.items()
-    )
-    yield (
-        f"\n\nexpected = run({exact})"
-        if len(exact) < 80
-        else f"\n\nexpected = run(\n    {exact}\n)"
-    )
+    ]
+    in_a_line, in_lines = ", ".join(exact), "".join(f"\n    {each}," for each in exact) + "\n"
+    yield f"\n\nexpected = run({in_a_line if len(in_a_line) < 80 else in_lines})"
     lines, indent = _backend_lines(written)
     yield from lines
     yield f"{indent}found = run({', '.join(names)}){'[-1:]' * bool(replay.sliced)}.cpu()"
     is_half = any(tensor.item_size == 2 and tensor.is_float for tensor in tensors.values())
-    yield "error = (found - expected).abs().max() / expected.abs().max()"
-    yield f'assert error < {0.05 if is_half else 0.01}, f"off by {{error:.0%}} of the largest"'
+    yield f"allowed = {0.05 if is_half else 0.01} * expected.abs().max().item()"
+    yield "torch.testing.assert_close(found, expected, rtol=0, atol=allowed, check_dtype=False)"
 
 
 def _calls(replay: Replay, written: PublicCall) -> Iterator[str]:

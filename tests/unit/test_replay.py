@@ -144,9 +144,16 @@ def test_backward_operator_is_reached_through_its_forward_call():
         "flash_backward", lambda s, _: raised(ILLEGAL) if batch_of(s) > 32_768 else passed()
     )
     assert "query = torch.randn(32769, 1, 1, 1, dtype=torch.bfloat16" in result.script
-    assert "sdpa_kernel(SDPBackend.FLASH_ATTENTION)" in result.script
+    assert "sdpa_kernel" not in result.script  # or the switch that cures it would not
     assert "result.backward(" in result.script
     assert (result.is_smallest, result.files) == (True, {})
+
+
+def test_kernel_of_attention_is_chosen_where_torch_would_take_another():
+    chosen = "sdpa_kernel(SDPBackend.FLASH_ATTENTION)"
+    result = shrunk("flash_backward", lambda s, _: raised(ILLEGAL) if chosen in s else passed())
+    assert chosen in result.script
+    assert not result.replay.obeys_switches
 
 
 def test_script_that_fails_only_as_a_fork_is_not_the_answer():

@@ -70,8 +70,8 @@ def traceback_text(trace: Trace | None) -> str | None:
 
 def subject_of(found: Json, is_first: bool = True) -> Text:
     """A command after `--` has no name of its own. `is_first` is for the start of a sentence."""
-    if found["workload"] == "command":
-        return "The command" if is_first else "the command"
+    if name := {"command": "command", "replay": "small script"}.get(found["workload"]):
+        return f"The {name}" if is_first else f"the {name}"
     return Code(found["workload"])
 
 
