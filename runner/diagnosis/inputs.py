@@ -181,5 +181,6 @@ def oddities(call: Call) -> Iterator[Oddity]:
             yield Oddity("misaligned", name, tensor.alignment)
         if not tensor.elements and len(tensor.shape) > 1:
             yield Oddity("empty", name)
-        if tensor.values and (tensor.values.has_nan or tensor.values.has_infinity):
+        is_mask = name in ("attn_bias", "attn_mask")
+        if (values := tensor.values) and (values.has_nan or (values.has_infinity and not is_mask)):
             yield Oddity("not-finite", name)

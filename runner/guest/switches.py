@@ -11,7 +11,7 @@ import importlib
 import inspect
 import json
 import os
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, Iterator, List
 
 from .endings import note
 
@@ -107,6 +107,20 @@ def _no_dropout(torch: Any, report: Report) -> None:
     for name in dir(torch.nn.functional):
         if "dropout" in name and inspect.isfunction(getattr(torch.nn.functional, name)):
             _rewrite(torch.nn.functional, name, zero("p"), report)
+
+
+def _no_attention_choice(torch: Any, report: Report) -> None:
+    @contextlib.contextmanager
+    def choose_nothing(*args: Any, **kwargs: Any) -> Iterator[Dict[str, Any]]:
+        if not reported:
+            reported.append(True)
+            report(True)
+        yield {}
+
+    reported: List[bool] = []
+    torch.backends.cuda.sdp_kernel = choose_nothing
+    with contextlib.suppress(ImportError):  # before torch 2.3
+        vars(importlib.import_module("torch.nn.attention"))["sdpa_kernel"] = choose_nothing
 
 
 def _loader() -> Any:

@@ -17,7 +17,7 @@ from runner.diagnosis.location import Location, location_in, stuck_call
 from runner.diagnosis.stack_traces import Trace
 from runner.execution.variant import Variant
 from runner.investigations import watching
-from runner.investigations.locate_silent import first_look, locate_silent
+from runner.investigations.locate_silent import first_look, first_wrong, locate_silent
 from runner.investigations.measuring.lines import LineChange
 from runner.investigations.replaying import error_on_cpu
 from runner.investigations.reproduction import Reproducer, Reproduction
@@ -71,6 +71,8 @@ def locate(reproducer: Reproducer, find_sanitizer: FindSanitizer | None = None) 
             _Locator(result, reproducer, find_sanitizer).run()
         else:
             result.failure = reproducer.found.failure
+            if unconfirmed := first_wrong(reproducer.found):  # in case that it is stopped
+                result.location, result.blame = unconfirmed.location, unconfirmed.blame
             silent = locate_silent(reproducer, result.attempts)
             result.location, result.blame = silent.location, silent.blame
             result.lines, result.saved_inputs = silent.lines, silent.saved_inputs

@@ -11,7 +11,7 @@ from runner.investigations import watching
 from runner.investigations.measuring.against import AgainstReference
 from runner.investigations.measuring.lines import LineChange, changed_lines
 from runner.investigations.measuring.samples import NoValue
-from runner.investigations.reproduction import Reproducer
+from runner.investigations.reproduction import Reproducer, Reproduction
 from runner.investigations.watching import Attempt, Method, tracing
 from runner.model.findings import Call, TracedCall
 from runner.model.trial import Observation
@@ -53,6 +53,13 @@ def locate_silent(reproducer: Reproducer, attempts: list[Attempt]) -> SilentFaul
     first = lines[0]
     traced = TracedCall(call=Call(operator=f"aten::{first.operator}")) if first.operator else None
     return SilentFault(Location(_BY_LINES, (first.frame,), traced=traced), lines=lines)
+
+
+def first_wrong(found: Reproduction) -> SilentFault | None:
+    """What the trial that checked the operators has shown by itself."""
+    findings = found.failed[0].observation.findings
+    wrong = findings.wrong if findings else None
+    return SilentFault(Location.of_call(_BY_CHECKS, wrong), Blame("unconfirmed")) if wrong else None
 
 
 def first_look(reproducer: Reproducer) -> Location | None:

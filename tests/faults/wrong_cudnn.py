@@ -1,4 +1,4 @@
-"""cuDNN's operators on the CPU. The one that is named is made wrong, and no other."""
+"""Operators that only a GPU has, on the CPU. The one that is named is made wrong, and no other."""
 
 import sys
 
@@ -15,9 +15,15 @@ key, value = (query * 2).detach().requires_grad_(), (query * 3).detach().require
 by_torch = torch.nn.functional.scaled_dot_product_attention(query, key, value, bias)
 of_rnn = torch.autograd.grad(output, [x, *weights], output.sin())
 rnn = (2, 7, 0, 2, True, 0.0, True, False, [], None)
+as_under_autocast = [each.view(-1, 1) for each in weights]
 of_input = x, weights, 4, nothing, state, state
+gain, inverse_rms = torch.randn(5, requires_grad=True), x.square().mean(2, True).rsqrt()
 CALLS = {
-    "_cudnn_rnn": ([*of_input, *rnn], [output, *[nothing] * 4]),
+    "_cudnn_rnn": ([x, as_under_autocast, *of_input[2:], *rnn], [output, *[nothing] * 4]),
+    "_fused_rms_norm_backward": (
+        [x.sin(), x, [5], inverse_rms, gain, [True, True]],
+        torch.autograd.grad(x * inverse_rms * gain, [x, gain], x.sin()),
+    ),
     "_cudnn_rnn_backward": (
         [*of_input, output, output.sin(), None, None, *rnn, nothing, [True, False, False, True]],
         [of_rnn[0], None, None, list(of_rnn[1:])],

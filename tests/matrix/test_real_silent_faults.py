@@ -46,8 +46,10 @@ def test_healthy_training_is_not_blamed(project, precision):
     assert_nothing_is_blamed(project, NEWEST, precision)
 
 
-@pytest.mark.parametrize("name", [*OF_CUDNN, *(f"{each}_backward" for each in OF_CUDNN)])
-def test_cudnn_operators_have_references(project, name):
+@pytest.mark.parametrize(
+    "name", [*OF_CUDNN, *(f"{each}_backward" for each in [*OF_CUDNN, "_fused_rms_norm"])]
+)
+def test_operators_of_the_gpu_have_references(project, name):
     shutil.copy(FAULTS / "wrong_cudnn.py", project.folder)
     found = project.json(
         "locate", *NEWEST, "--symptom", "numbers", "--", "python", "wrong_cudnn.py", name
@@ -55,9 +57,15 @@ def test_cudnn_operators_have_references(project, name):
     assert found["location"]["operator"] == f"aten::{name}"
 
 
+def test_script_that_chooses_its_faulty_attention_is_cured(project):
+    copy_fault(project, "chosen_attention")
+    found = project.json("mitigate", *NEWEST, "--rarest", "0.5", "--script", "chosen_attention.py")
+    assert set(found["cure"].split("+")) == {"flash-attention-off", "attention-choice-off"}
+
+
 def test_diagnose_checks_a_script_that_exits_0_and_cures_it(project):
     line = copy_fault(project, "wrong_compiled")
-    found = project.json("diagnose", *NEWEST, "--script", "wrong_compiled.py")
+    found = project.json("diagnose", *NEWEST, "--no-downloads", "--script", "wrong_compiled.py")
     assert (found["symptom"], found["location"]["line"]) == ("numbers", line)
     assert (found["verdict"], found["cure"]) == ("explained", "compile-off")
 
@@ -99,5 +107,7 @@ def test_wrong_operator_is_shrunk_to_a_script_that_checks_it(project, tmp_path, 
     flags = "--symptom", "numbers", "--output", "small.py", "--max-time", "90s"
     found = project.json("shrink", "--env", tmp_path / "env", *flags, "--script", "a.py")
     assert call in found["script"]
-    assert "off by" in error_by_itself(tmp_path / "env/bin/python", project.folder / "small.py")
+    assert "are not close" in error_by_itself(
+        tmp_path / "env/bin/python", project.folder / "small.py"
+    )
     subprocess.run([built["location"], project.folder / "small.py"], check=True)

@@ -1,5 +1,6 @@
 """Computing an operator's results again on the CPU, by code that does not share its faults."""
 
+import itertools
 import math
 import re
 from typing import Any, Callable, Dict, List, Optional
@@ -57,6 +58,8 @@ def compute(torch: Any, operator: Any, call: Call, convert: Callable[[Any], Any]
             return _attention(torch, given, "flash" in call.name and "cpu" not in call.name)
         if call.name in _OF_CUDNN:
             return _OF_CUDNN[call.name](torch, given)
+        if call.name == "_fused_rms_norm_backward":  # the CPU has no kernel for it
+            operator = torch._decomp.decomposition_table[operator]
         if "half_to_float" in given:
             given["half_to_float"] = False
         items, count = list(given.items()), call.facts["positional"]
@@ -111,10 +114,19 @@ def _batch_norm_backward(torch: Any, given: Arguments) -> List[Any]:
     return flattened(torch.ops.aten.native_batch_norm_backward(*arguments))
 
 
+def _rnn_weights(given: Arguments) -> List[Any]:
+    """Under autocast each comes as one column."""
+    gates = {"lstm": 4, "gru": 3}.get(_RNNS[given["mode"]], 1) * given["hidden_size"]
+    biases = [(-1,), (-1,)] * (given["weight_stride0"] >= 4)
+    projection = [(given["proj_size"], -1)] * bool(given["proj_size"])
+    shapes = itertools.cycle([(gates, -1), (gates, -1), *biases, *projection])
+    return [each.reshape(shape) for each, shape in zip(given["weight"], shapes)]
+
+
 def _rnn(torch: Any, given: Arguments) -> List[Any]:
     name, has_biases = _RNNS[given["mode"]], given["weight_stride0"] >= 4
     state = [given["hx"], given["cx"]] if name == "lstm" else given["hx"]
-    shared = [state, given["weight"], has_biases, given["num_layers"], 0.0, given["train"]]
+    shared = [state, _rnn_weights(given), has_biases, given["num_layers"], 0.0, given["train"]]
     if given["batch_sizes"]:
         sizes = torch.tensor(given["batch_sizes"], device="cpu")
         return flattened(
