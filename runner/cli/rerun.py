@@ -16,7 +16,7 @@ from runner.model.files import write_atomically
 from runner.model.text_files import shown
 from runner.model.workload import DEFAULT_TRIALS
 from runner.stacks.environments.rebuilding import rebuild_of
-from runner.stacks.indexes.releases import look_up
+from runner.stacks.indexes.releases import check_index
 from runner.views.json_output import Json
 from runner.views.results.rerun import MATRIX, matrix_text, pins_file, script_entry
 
@@ -51,8 +51,7 @@ def write(call: Call, result: Diagnosis, folder: Path) -> Json:
     if found.stopped:  # locking would go on past the user's limit
         return added | {"recipes_left_out": "It is written once the diagnosis is finished."}
     try:
-        python = str(rebuilds["bad"].request.python)
-        look_up(call.context.sources, {"pip": ""}, python)  # without a network, this ends it soon
+        check_index(call.context.sources, str(rebuilds["bad"].request.python))
         return added | _render(call, matrix)
     except (CudamatrixError, KeyboardInterrupt) as problem:
         return added | {"recipes_left_out": str(problem) or "It was interrupted."}

@@ -22,6 +22,7 @@ Ground = Literal[
     "refused-by-cpu",
     "undefined",
     "overflow",
+    "half-optimizer",
     "given-nan",
     # For `library`.
     "valid-inputs",

@@ -18,20 +18,21 @@ def modules_in(path: str) -> List[Set[Target]]:
     """The targets of each module. A file that is damaged, or has no GPU code, has none."""
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            modules = (_modules(data, start, end) for start, end in _sections(data))
+            modules = (_modules(data, start, end) for start, end in sections(data, b".nv_fatbin"))
             return [targets for section in modules for targets in section if targets]
     except (OSError, ValueError, OverflowError, struct.error):
         return []
 
 
-def _sections(data: Any) -> Iterator[Tuple[int, int]]:
+def sections(data: Any, wanted: bytes) -> Iterator[Tuple[int, int]]:
+    """Where each section of this name starts and ends in an ELF file."""
     if data[: len(_ELF_64_LITTLE)] != _ELF_64_LITTLE:
         return
     table, size, count, names_index = struct.unpack_from("<Q10xHHH", data, 40)
     (names,) = struct.unpack_from("<Q", data, table + names_index * size + 24)
     for index in range(count):
         name, start, length = struct.unpack_from("<I20xQQ", data, table + index * size)
-        if data[names + name : names + name + 11] == b".nv_fatbin\0":
+        if data[names + name : names + name + len(wanted) + 1] == wanted + b"\0":
             yield start, start + length
 
 

@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 import re
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, Dict, Iterator, List, Optional, Sequence, Set, Tuple
 
 from . import distributions
 from .distributions import Distribution
+from .fatbin import sections
 
 Json = Dict[str, Any]
 
@@ -138,7 +140,11 @@ def _extensions(installed: Sequence[Distribution]) -> Iterator[Tuple[str, str]]:
 
 
 def _needs_torch(path: Path) -> bool:
-    with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
+    with contextlib.suppress(OSError, ValueError, struct.error), path.open("rb") as file:
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return any(content.find(name) >= 0 for name in (b"\0libc10.so\0", b"\0libtorch.so\0"))
+        return any(
+            content.find(name, start, end) >= 0
+            for start, end in sections(content, b".dynstr")
+            for name in (b"\0libc10.so\0", b"\0libtorch.so\0")
+        )
     return False

@@ -10,11 +10,12 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from . import endings, template
+from . import bytecode, endings, template
 from .watcher import Watcher
 
 
 def start() -> None:
+    bytecode.keep()
     faulthandler.enable()
     faulthandler.register(endings.STACK_SIGNAL)
     endings.install()

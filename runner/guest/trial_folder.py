@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
+from . import bytecode
 from .distributions import site_folders
 from .forking import Launch
 from .overlays import Overlays
 from .placeholders import Placeholders
-from .watcher import PREFIX_VARIABLE
+from .watcher import FRAMEWORKS, PREFIX_VARIABLE
 from .workspace import PtxCache, SavedInputs, Workspace, empty, remove
 
 Json = Dict[str, Any]
@@ -39,6 +40,7 @@ class TrialFolder:
         self.workspace, self.ptx_cache = Workspace(home), PtxCache(home)
         self.saved_inputs, self.overlays = SavedInputs(home), Overlays(home)
         self.notes, self.output = self.path / "notes", self.path / "output"
+        self._frameworks = [Path(site, name) for site in site_folders() for name in FRAMEWORKS]
         self._before_any_trial = set(_in_containers_scratch())
         (home / "code/sitecustomize.py").write_text(_SITECUSTOMIZE % __package__)
 
@@ -70,6 +72,7 @@ class TrialFolder:
         program, *arguments = spec["argv"]
         is_python = program in ("python", "python3")
         environment = self._environment(spec, work, python, set_up)
+        environment.update(self._for_bytecode(python, environment))
         if not is_python:
             environment["CUDAMATRIX_IN_SHELL"] = "1"
         elif spec["fork_from"] and all(map(os.path.isabs, environment["PYTHONPATH"].split(":"))):
@@ -111,6 +114,15 @@ class TrialFolder:
         ):
             environment[name] = os.pathsep.join(filter(None, [*first, environment.get(name)]))
         return environment
+
+    def _for_bytecode(self, python: str, environment: Dict[str, str]) -> Dict[str, str]:
+        if not (python == sys.executable and bytecode.is_lacking(self._frameworks, environment)):
+            return {}
+        folder = self._home / "bytecode"
+        # It is checked by its source's size and second, which two trials' own files can share.
+        for home in (self._home, self._home.resolve()):
+            remove(folder / home.relative_to("/"))
+        return {bytecode.VARIABLE: str(folder)}
 
     def _prefix(self, spec: Json, python: str) -> Optional[str]:
         """The one that the command's Python must have, where that matters."""

@@ -182,8 +182,9 @@ class Diagnoser:
     def _compare(self) -> None:
         baseline = self._found.baseline
         judge = self.judge_for(baseline.bundle.with_settings(baseline.workload))
+        blame = self.result.located.blame
         self.result.compared = self._counted(
-            explain_alone(self._found, judge, self.maker, may_download=self.may_download)
+            explain_alone(self._found, judge, blame, self.maker, may_download=self.may_download)
         )
 
     def _counted(self, comparison: Comparison, drawn_before: int = 0) -> Comparison:

@@ -126,6 +126,8 @@ class _Watcher:
         location = Location.of_call(method.name, traced)
         if traced.error == GIVEN:
             return SilentFault(location, Blame("given-nan"))
+        if _divides_in_half_optimizer(traced):
+            return SilentFault(location, Blame("half-optimizer"))
         # A gradient's formula is the library's, so what it divides by is not the user's choice.
         is_open = traced.reference == "undefined" and traced.is_backward
         blame = Blame("no-gradient" if is_open else _GROUNDS[traced.reference])
@@ -148,6 +150,14 @@ class _Watcher:
         wrong = trial.observation.findings and trial.observation.findings.wrong
         location = Location.of_call(_BY_CHECKS, wrong) if wrong else Location("")
         return SilentFault(location, Blame("only-compiled"))
+
+
+def _divides_in_half_optimizer(traced: TracedCall) -> bool:
+    """Adam and its kin take their step with `addcdiv_`."""
+    if not (traced.call and traced.call.name.endswith("addcdiv_")):
+        return False
+    updated = traced.call.tensors[0]
+    return updated.requires_grad and updated.dtype == "float16" and traced.reference != "wrong"
 
 
 def _is_at(one: TracedCall, other: TracedCall) -> bool:

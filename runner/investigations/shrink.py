@@ -148,8 +148,10 @@ class _Tester:
 
     def _accept(self, replay: Replay, wanted: int, most: int) -> bool:
         """Makes it the result if it fails `wanted` times, each in a new process."""
-        tally, failed = Tally(), None
-        is_new = replay != self._result.replay
+        result, is_new = self._result, replay != self._result.replay
+        tally, failed = (
+            (Tally(), None) if is_new else (result.confirmations or Tally(), result.trial)
+        )
         if replay.compares and is_new and not any(self._is_wrong(replay) for _ in range(most)):
             return False
         while tally.failures < wanted and tally.passes <= most - wanted:
@@ -158,7 +160,7 @@ class _Tester:
             failed = trial or failed
             tally += Tally(int(bool(trial)), int(not trial))
         if tally.failures >= wanted and failed and failed.failure:
-            result, self._signature = self._result, failed.failure.signature
+            self._signature = failed.failure.signature
             result.replay, result.trial, result.confirmations = replay, failed, tally
             result.script = script_of(replay, self._comment(failed.failure))
         return tally.failures >= wanted
@@ -176,9 +178,7 @@ class _Tester:
             files_of(replay, self._result.located.saved_inputs),
             self._result.located.location,
         )
-        trial = run_script(
-            script_of(replay), files, self._reproducer, in_new_process=False, checks_operators=True
-        )
+        trial = run_script(script_of(replay), files, self._reproducer, checks_operators=True)
         self._seconds_left -= trial.observation.duration if trial else 0
         wrong = trial and trial.observation.findings and trial.observation.findings.wrong
         return bool(wrong and wrong.call and location and wrong.call.operator == location.operator)

@@ -12,6 +12,8 @@ SILENT = {
     "nan_through_optimizer": ("nan", "aten::div", "backward", "unknown"),
     "nan_after_overflow": ("nan", "aten::log", "forward", "input"),
     "nan_without_end": ("nan", "aten::sqrt", "forward", "input"),
+    "nan_in_half_adam": ("nan", "aten::_foreach_addcdiv_", "forward", "input"),
+    "nan_in_place": ("nan", "aten::div_", "forward", "input"),
     "nan_gradient": ("nan", "aten::div", "backward", "unknown"),
 }
 

@@ -98,10 +98,9 @@ class Checker:
             if schema and references.has_reference(self._torch, operator, call, tensors):
                 if not self.is_due(call.operator, _form(self._torch, call)):
                     return None
-                if not schema.is_mutable:
-                    return call
-                if sum(each.numel() for each in tensors) <= _MOST_ELEMENTS:
-                    return _mapped(self._torch, call, lambda _, tensor: tensor.clone())
+                kept = as_given(self._torch, operator, call)
+                if kept:
+                    return kept
         self.count(call.operator, False)
         return None
 
@@ -117,11 +116,20 @@ class Checker:
             self.count(call.operator, True)
 
 
+def as_given(torch: Any, operator: Any, call: Call) -> Optional[Call]:
+    """With copies, if it will overwrite its inputs. None where those would be too large."""
+    with contextlib.suppress(Exception):
+        if not operator._schema.is_mutable:
+            return call
+        if sum(each.numel() for each in _tensors(torch, call)) <= _MOST_ELEMENTS:
+            return _mapped(torch, call, lambda _, tensor: tensor.clone())
+    return None
+
+
 def reference_for_nan(torch: Any, operator: Any, call: Call, results: List[Any]) -> Optional[str]:
     """Why a call gave no finite result: it is `undefined`, an `overflow`, or `wrong`."""
     with contextlib.suppress(Exception):
-        has_reference = references.has_reference(torch, operator, call, _tensors(torch, call))
-        if has_reference and not operator._schema.is_mutable:
+        if references.has_reference(torch, operator, call, _tensors(torch, call)):
             return _Comparison(torch, operator, call, results, None).why_not_finite()
     return None
 

@@ -74,20 +74,23 @@ class Origins:
                 found.append(dict(origin or unknown, state=state))
         return found
 
-    def after(self, operator: Any, call: Call, given: List[Json], outputs: List[Any]) -> None:
+    def after(
+        self, operator: Any, call: Call, given: List[Json], kept: Optional[Call], outputs: List[Any]
+    ) -> None:
+        """`kept` is the call with its inputs as they were."""
         if self._is_noted or any(word in call.operator for word in _UNINITIALISED):
             return
         if call.operator in _READS and given:
             self._note_read(self._origin(call, given, given[0]["state"]))
         self._skips += call.name == _SCALERS_CHECK and bool(given)
-        for tensor in (
-            _written(operator, call) if all(each is None for each in outputs) else outputs
-        ):
+        if all(each is None for each in outputs):
+            outputs = _written(operator, call)
+        for tensor in outputs:
             state = self._state(tensor)
             if state:
                 origin = self._origin(call, given, state)
                 if origin.get("error") in (NAN, INFINITY) and "reference" not in origin:
-                    origin["reference"] = self._ask_reference(operator, call, outputs)
+                    origin["reference"] = kept and self._ask_reference(operator, kept, outputs)
                 if call.name == _SCALERS_CHECK and self._skips <= _MOST_SKIPS:
                     origin["is_skipped"] = origin.get("is_backward")
                 if len(self._origins) > _MOST_STORAGES:

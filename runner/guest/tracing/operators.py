@@ -11,7 +11,7 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 from .. import frames
 from ..watcher import COMPILER, after_compiler_import
 from .calls import Call, describe, flattened
-from .checks import Checker, WrongResult
+from .checks import Checker, WrongResult, as_given
 from .not_finite import Origins
 from .recorder import Recorder, error_line, is_capturing
 from .values import add_values
@@ -94,6 +94,7 @@ class _Tracer:
         inputs = (tensor for _, value in call.arguments for tensor in self._tensors(value))
         given = origins.before(call, inputs) if origins else []
         kept = checker.before(operator, call) if checker else None
+        unchanged = as_given(self._torch, operator, call) if origins else None
         try:
             result = operator(*args, **kwargs)
             recorder.wait_for_gpu()
@@ -107,7 +108,7 @@ class _Tracer:
             raise
         recorder.end(record)
         if origins:
-            origins.after(operator, call, given, flattened(result))
+            origins.after(operator, call, given, unchanged, flattened(result))
         if recorder.memory:
             recorder.memory.add(self._tensors(result))
         if recorder.follows_forward and self._torch.is_grad_enabled():

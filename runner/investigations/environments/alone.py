@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from runner.diagnosis.blame import Blame
 from runner.investigations.environments.compare import (
     find_culprits,
     reproduce,
@@ -23,13 +24,18 @@ _OF_PACKAGES = ("python_error", "crash", "unknown", "wrong_result")
 
 
 def explain_alone(
-    found: Reproduction, judge: EnvironmentJudge, maker: AxisMaker, *, may_download: bool
+    found: Reproduction,
+    judge: EnvironmentJudge,
+    blame: Blame,
+    maker: AxisMaker,
+    *,
+    may_download: bool,
 ) -> Comparison:
     """First by the faults of its installation, and then by going back in time."""
     assert found.failure
     result = Comparison(found.run, found.goal, ("its past", _LABEL), judge)
     judge.name, judge.failure = partial(name_of, result=result), found.failure
-    why_not = _why_not_go_back(judge, found.failure, may_download)
+    why_not = _why_not_go_back(judge, found.failure, blame, may_download)
     with until_stopped(result):
         try:
             result.bad = judge.bases.add(found.baseline.stack)
@@ -44,10 +50,13 @@ def explain_alone(
     return result
 
 
-def _why_not_go_back(judge: EnvironmentJudge, failure: Failure, may_download: bool) -> str | None:
+def _why_not_go_back(
+    judge: EnvironmentJudge, failure: Failure, blame: Blame, may_download: bool
+) -> str | None:
     if judge.bundle.workload.needs_reference:
         return "`bisect --good` with its reference finds which difference matters."
-    if judge.bundle.workload.checks_operators or failure.cause not in _OF_PACKAGES:
+    is_of_an_operator = judge.bundle.workload.checks_operators or blame.ground == "disagrees"
+    if is_of_an_operator or failure.cause not in _OF_PACKAGES:
         return "Such a failure seldom comes from another package."
     return None if may_download else "Trying older packages would take downloads."
 

@@ -21,7 +21,7 @@ from runner.search.belief import Tally
 from runner.stacks.axes import AxisMaker
 from runner.stacks.environments.frameworks import is_part_of_framework, request_for
 from runner.stacks.environments.pins import unmet
-from runner.stacks.indexes.releases import look_up
+from runner.stacks.indexes.releases import check_index
 from runner.stacks.locking.pip_rules import DOMAIN_LIBRARIES
 
 
@@ -61,7 +61,7 @@ def _find_good_end(result: Comparison, maker: AxisMaker, plan: Plan) -> bool:
     judge, bad, bases = result.judge, result.bad, result.judge.bases
     assert bad
     request = _request(bad)
-    look_up(bases.sources, {"torch": ""}, str(bad.python))  # without a network, this ends it soon
+    check_index(bases.sources, str(bad.python))
     if not reproduce(result, [judge]):
         raise StackUnavailable("The failure did not come again.")
     text = "Next, other builds of torch are downloaded and tried. Ctrl-C keeps what is known."

@@ -2,11 +2,19 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date
 
 from runner.model.versions import with_last_patch
 from runner.stacks.indexes import uv
 from runner.stacks.indexes.sources import Sources
+
+
+def check_index(sources: Sources, python: str) -> None:
+    """Raises soon if there is no network, ahead of work that would take long to find that out."""
+    python, patience = with_last_patch(python), {"UV_HTTP_RETRIES": "1"}
+    with suppress(uv.Unsatisfiable):
+        uv.resolve(sources, ["pip"], "--no-deps", python=python, variables=patience)
 
 
 def look_up(

@@ -22,6 +22,7 @@ from runner.stacks.indexes.local_faults import raise_if_local
 from runner.stacks.indexes.sources import Sources
 
 LINUX = "--python-platform=x86_64-manylinux_2_28"
+_CHAIN_OF_CAUSES = re.compile(r"^.*?(Failed to fetch: \S+) .*cause: ")  # the last says it all
 
 
 class Unsatisfiable(StackUnavailable):
@@ -62,6 +63,7 @@ def resolve(
     constraints: Sequence[str] = (),
     overrides: Sequence[str] = (),
     interpreter: str = sys.executable,
+    variables: Mapping[str, str] | None = None,
 ) -> list[Pin]:
     requirements = list(requirements)
     with tempfile.TemporaryDirectory() as scratch:
@@ -72,7 +74,12 @@ def resolve(
                 Path(scratch, kind).write_text("\n".join(lines))
                 command.append(f"--{kind}={Path(scratch, kind)}")
         shutil.copy(lenient_setup.__file__, Path(scratch, "sitecustomize.py"))
-        printed = _run(sources, [*command, *options], requirements, {"PYTHONPATH": scratch})
+        printed = _run(
+            sources,
+            [*command, *options],
+            requirements,
+            {**(variables or {}), "PYTHONPATH": scratch},
+        )
     pins = map(_pin, tomli.loads(printed).get("packages", []))
     return [_without_secrets(pin, requirements, sources) for pin in pins]
 
@@ -139,6 +146,7 @@ def _run(
     is_conflict = re.search(r"No solution found|Failed to build|conflicting URLs", message)
     if is_conflict and not is_refused:
         raise Unsatisfiable(message)
+    message = _CHAIN_OF_CAUSES.sub(r"\1: ", message)
     raise StackUnavailable(
         f"Its packages could not be looked up; check the network and your pip settings. {message}"
     )

@@ -49,6 +49,10 @@ _GROUNDS = {
         "The input is out of its dtype's range: in float64 the result is finite. "
         "Look for what lets the values grow, such as the learning rate."
     ),
+    "half-optimizer": (
+        "The optimiser works in float16, where a small gradient's square and the usual `eps` "
+        "are both 0. Keep the parameters in float32, and use `torch.autocast`."
+    ),
     "disagrees": "The reference had the same inputs, so this is a bug in {library}.",
     "given-nan": "The input is invalid: it holds NaN that no operator has made, as from the data.",
     "no-reference": f"{_UNKNOWN}. Its inputs hold no NaN.",

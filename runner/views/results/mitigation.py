@@ -151,7 +151,7 @@ def _evidence(found: Json) -> Iterator[str]:
     if slowdown:
         costs.append(f"A run takes {slowdown:.1f} times as long.")
     elif seconds:
-        costs.append(f"A run took {format_duration(seconds)}, and none without it finished.")
+        costs.append(f"A run took {format_duration(seconds)}, and none without it passed.")
     yield from filter(None, [" ".join(dict.fromkeys(costs))])
     yield from dict.fromkeys(_HIDES[each["hides"]] for each in cures if each.get("hides"))
     yield from [OWN_SEED] * (has_own_seed and found["verdict"] == "cured")

@@ -1,0 +1,26 @@
+"""Keeping bytecode for an environment that has none and can get none.
+
+Without it, each trial would compile torch anew, which takes longer than many a script.
+"""
+
+import os
+import sys
+from pathlib import Path
+from typing import Iterable, Mapping
+
+VARIABLE = "CUDAMATRIX_BYTECODE"
+
+
+def is_lacking(packages: Iterable[Path], environment: Mapping[str, str]) -> bool:
+    is_off = bool(environment.get("PYTHONDONTWRITEBYTECODE"))
+    return any(
+        is_off or not os.access(str(each), os.W_OK)
+        for each in packages
+        if (each / "__init__.py").exists() and not (each / "__pycache__").exists()
+    )
+
+
+def keep() -> None:
+    """In this process, unless its Python is older than 3.8 or has a folder for it already."""
+    if VARIABLE in os.environ and getattr(sys, "pycache_prefix", "") is None:
+        vars(sys).update(pycache_prefix=os.environ[VARIABLE], dont_write_bytecode=False)
