@@ -71,7 +71,8 @@ def _small_script(result: Diagnosis) -> Json | None:
         return None  # it would need the same reference
     runs = shrunk.confirmations or found.tally
     trials = math.ceil(DEFAULT_TRIALS * runs.trials / max(runs.failures, 1))
-    return script_entry(SCRIPT, list(shrunk.files), found.baseline.workload, trials)
+    prints_nan = found.baseline.workload.symptom == "nan" and not shrunk.replay  # which raises
+    return script_entry(SCRIPT, list(shrunk.files), prints_nan, trials)
 
 
 def _own_workload(result: Diagnosis) -> list[str]:

@@ -78,7 +78,7 @@ def shrink(
     if located.reproduction.stopped or not located.reproduction.failed:
         return result
     is_silent = located.reproduction.baseline.workload.symptom != "crash"
-    if is_silent and located.blame.ground != "disagrees":
+    if is_silent and not (located.blame.ground == "disagrees" or (traced and traced.compiled)):
         result.obstacle = "no-reference"
         return result
     replays = list(_replays(traced, located.saved_inputs, stem, is_silent)) if traced else []
@@ -97,6 +97,9 @@ def _replays(
     traced: TracedCall, saved: Collection[int], stem: str, compares: bool
 ) -> Iterator[Replay]:
     """The most readable first, and the user's data last. A forward call makes valid gradients."""
+    if traced.compiled and can_replay(traced.compiled):
+        alone = standing_alone(traced.compiled)
+        yield Replay(alone, then_backward=traced.is_backward, stem=stem, compares=True)
     if not traced.call:
         return
     plain = Replay(standing_alone(traced.call), stem=stem, compares=compares, sliced=traced.sliced)
@@ -181,6 +184,8 @@ class _Tester:
         trial = run_script(script_of(replay), files, self._reproducer, checks_operators=True)
         self._seconds_left -= trial.observation.duration if trial else 0
         wrong = trial and trial.observation.findings and trial.observation.findings.wrong
+        if replay.call.is_compiled:
+            return bool(wrong and wrong.stage is not None)
         return bool(wrong and wrong.call and location and wrong.call.operator == location.operator)
 
     def _run(self, replay: Replay, *, in_new_process: bool) -> TrialResult | None:

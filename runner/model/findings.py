@@ -135,6 +135,8 @@ class TracedCall(Record):
     """Of one whose results are wrong: the arguments of which the reference took only some rows."""
     stage: str | None = None
     """Of the compiler, where compiled code is wrong. It is empty if that is not known."""
+    compiled: Call | None = None
+    """The function that the compiler gets wrong, with the inputs that it has in its graph."""
 
     @property
     def is_wrong(self) -> bool:

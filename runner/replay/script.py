@@ -22,7 +22,8 @@ _SETTINGS = {
     "tf32": "torch.backends.cuda.matmul.allow_tf32 = True",
 }
 _ALLOCATOR = 'os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"'
-_TAKEN = ("self", "input", "torch", "os", "F", "result", "max", "min", "run", "found", "allowed")
+_TAKEN = {"self", "input", "torch", "os", "F", "result", "max", "min"}
+_TAKEN |= {"run", "function", "expected", "found", "allowed"}  # by a comparison
 _ONLY_ON_GPU = re.compile(r"cudnn|flash(?!.*cpu)|efficient|_scaled_mm")
 _NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 
@@ -205,14 +206,19 @@ def _backend_lines(written: PublicCall) -> tuple[list[str], str]:
 
 def _comparison(replay: Replay, written: PublicCall, names: list[str]) -> Iterator[str]:
     tensors = dict(zip(names, replay.call.tensors, strict=True))
-    yield f"\ndef run({', '.join(names)}):"
+    # Compiled code is compared with the same function as it is.
+    plain, compiled = [], []
+    if replay.call.is_compiled:
+        plain, compiled = [replay.call.operator.rpartition(".")[2]], [written.function]
+        written = written._replace(function="function")
+    yield f"\ndef run({', '.join(['function'] * len(plain) + names)}):"
     yield _call_line(replay, written, "    ", "result = " if replay.then_backward else "return ")
     if replay.then_backward:
         leaves = ", ".join(name for name, tensor in tensors.items() if tensor.requires_grad)
         yield "    upstream = torch.arange(result.numel()).sin().view(result.shape).to(result)"
         yield f"    gradients = torch.autograd.grad(result, [{leaves}], upstream)"
         yield "    return torch.cat([each.flatten() for each in gradients])"
-    exact = [
+    exact = plain + [
         f"{name}{'[-1:]' * (tensor.name in replay.sliced)}.cpu()"
         + ".double().contiguous()" * tensor.is_float
         for name, tensor in tensors.items()
@@ -221,7 +227,7 @@ def _comparison(replay: Replay, written: PublicCall, names: list[str]) -> Iterat
     yield f"\n\nexpected = run({in_a_line if len(in_a_line) < 80 else in_lines})"
     lines, indent = _backend_lines(written)
     yield from lines
-    yield f"{indent}found = run({', '.join(names)}){'[-1:]' * bool(replay.sliced)}.cpu()"
+    yield f"{indent}found = run({', '.join(compiled + names)}){'[-1:]' * bool(replay.sliced)}.cpu()"
     is_half = any(tensor.item_size == 2 and tensor.is_float for tensor in tensors.values())
     yield f"allowed = {0.05 if is_half else 0.01} * expected.abs().max().item()"
     yield "torch.testing.assert_close(found, expected, rtol=0, atol=allowed, check_dtype=False)"

@@ -90,7 +90,12 @@ def test_real_change_between_releases(project, script, symptom, verdict, pair, l
 
 
 @pytest.mark.parametrize(
-    ("name", "call"), [("wrong_gradient", "F.avg_pool2d("), ("wrong_last_rows", "x[-1:].cpu()")]
+    ("name", "call"),
+    [
+        ("wrong_gradient", "F.avg_pool2d("),
+        ("wrong_last_rows", "x[-1:].cpu()"),
+        ("wrong_compiled", "run(torch.compile(atan), x)"),
+    ],
 )
 def test_wrong_operator_is_shrunk_to_a_script_that_checks_it(project, tmp_path, name, call):
     """The faulty kernel is installed as a plug-in, so that the small script has it too."""
@@ -98,13 +103,23 @@ def test_wrong_operator_is_shrunk_to_a_script_that_checks_it(project, tmp_path, 
     venv = [built["location"], "-m", "venv", "--system-site-packages", "--without-pip"]
     subprocess.run([*venv, tmp_path / "env"], check=True)
     site = next(tmp_path.glob("env/lib/*/site-packages"))
-    kernel, use = re.split(r"(?<=device\.upper\(\)\)\n)", (FAULTS / f"{name}.py").read_text())
+    end_of_fault = r"(?<=device\.upper\(\)\)\n)|(?<=sin\.default\]\n)"
+    kernel, use = re.split(end_of_fault, (FAULTS / f"{name}.py").read_text())
     (site / "faulty.py").write_text(kernel)
     (info := site / "faulty-1.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[torch.backends]\nfaulty = faulty:device.upper\n")
+    (info / "entry_points.txt").write_text(
+        "[torch.backends]\nfaulty = faulty:torch.get_num_threads\n"
+    )
     project.write("a.py", f"import torch\ndevice = 'cpu'\n{use}")
-    flags = "--symptom", "numbers", "--output", "small.py", "--max-time", "90s"
+    flags = (
+        "--symptom",
+        "numbers",
+        "--output",
+        "small.py",
+        "--max-time",
+        "4m" if name == "wrong_compiled" else "90s",
+    )
     found = project.json("shrink", "--env", tmp_path / "env", *flags, "--script", "a.py")
     assert call in found["script"]
     assert "are not close" in error_by_itself(

@@ -8,9 +8,10 @@ from typing import Any, Callable, Dict, List, Optional, Sequence
 
 from .. import frames
 from ..endings import note
-from .calls import flattened
+from .calls import Call, describe, flattened
 from .checks import Checker, WrongResult, precision_of, shaken
 from .recorder import error_line
+from .values import add_values
 
 Json = Dict[str, Any]
 
@@ -71,7 +72,9 @@ def _check(graph: "_Graph", compiled: Any, recompile: Any) -> None:
         with contextlib.suppress(Exception):
             if recompile:
                 record["stage"] = graph.first_wrong_stage(recompile)
-                record.update(_place_of(graph.first_wrong_node(recompile), record["frames"]))
+                node = graph.first_wrong_node(recompile)
+                record.update(_place_of(node, record["frames"]))
+                record["compiled"] = graph.call_at(node)
         note(failed_call=record)
         raise error
 
@@ -94,10 +97,13 @@ class _Graph:
         tensors = filter(self._torch.is_tensor, flattened(values))
         return [each for each in tensors if each.is_floating_point() and each.numel()]
 
+    def _copied_args(self) -> List[Any]:
+        torch, clone = self._torch, self._torch._dynamo.utils.clone_input
+        return [clone(each) if torch.is_tensor(each) else each for each in self._args]
+
     def _run(self, function: Callable[..., Any], rounding: float = 0.0) -> List[List[Any]]:
         """Its results, and the gradients of its inputs."""
-        torch, clone = self._torch, self._torch._dynamo.utils.clone_input
-        args = [clone(each) if torch.is_tensor(each) else each for each in self._args]
+        torch, args = self._torch, self._copied_args()
         for tensor in self._floats(args) if rounding else ():
             tensor.detach().copy_(shaken(torch, tensor.detach(), rounding))
         results = self._floats(function(*args))
@@ -154,6 +160,22 @@ class _Graph:
             is_wrong = self.difference(part, recompile(part))
             right, wrong = (right, middle) if is_wrong else (middle, wrong)
         return nodes[wrong - 1]
+
+    def call_at(self, node: Any) -> Json:
+        """With the inputs that it has there. Raises if it calls no public function of torch's."""
+        torch = self._torch
+        function = getattr(torch, node.target) if node.op == "call_method" else node.target
+        name = torch.overrides.resolve_name(function)
+        if not name.startswith("torch.") or name.startswith("torch.Tensor."):
+            raise ValueError(name)
+        interpreter = torch.fx.Interpreter(self.eager, garbage_collect_values=False)
+        interpreter.run(*self._copied_args())
+        args, kwargs = interpreter.fetch_args_kwargs_from_env(node)
+        named = [("x%s" % (number + 1 if number else ""), v) for number, v in enumerate(args)]
+        facts = {"positional": len(args), "is_compiled": True}
+        description, tensors = describe(Call(name, [*named, *kwargs.items()], facts), torch)
+        add_values(description["tensors"], tensors, with_floats=True)
+        return description
 
     def _without(self, later: Sequence[Any]) -> Any:
         """It returns each tensor that those nodes would have been given."""

@@ -19,6 +19,7 @@ from runner.views.results.diagnosis import release_sentence
 from runner.views.results.diagnosis_json import steps_of
 from runner.views.results.location import blame_sentence, headline, inputs_section, suspicions
 from runner.views.results.mitigation import tried
+from runner.views.results.replay import needs_reference
 from runner.views.wording import describe
 
 _LONGEST_SCRIPT, _LONGEST_TRACEBACK = 22, 5  # lines, outside the folded parts
@@ -83,7 +84,8 @@ def _description(located: Json) -> Text:
     kernel = located["location"]["kernel"]
     in_kernel = [" The kernel is ", Code(short_name(kernel)), "."] if kernel else ""
     odd = [[" ", each] for each in suspicions(located)]
-    return [headline(located), ".", in_kernel, " ", blame_sentence(located), odd]
+    figures = f" {located['error_at_location']}." * (located["symptom"] == "numbers")
+    return [headline(located), ".", in_kernel, figures, " ", blame_sentence(located), odd]
 
 
 def _tried(located: Json, mitigated: Json | None, shrunk: Json | None) -> Text:
@@ -98,6 +100,7 @@ def _tried(located: Json, mitigated: Json | None, shrunk: Json | None) -> Text:
                 f" The script above failed in {runs['failures']} of {runs['trials']} runs."
             )
         parts += [" It needs the original's files."] * (shrunk["stands_alone"] is False)
+        parts += [" It exits 0, and was compared with a reference."] * needs_reference(shrunk)
         parts += [" It loads the original's tensors from files."] * bool(shrunk["data_files"])
     if mitigated and mitigated["cure"]:
         runs = mitigated["confirmation"]["cure"]["trials"]

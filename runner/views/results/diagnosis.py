@@ -24,7 +24,7 @@ from runner.views.results.culprits import headline as culprit_headline
 from runner.views.results.diagnosis_json import comparison_in, steps_of
 from runner.views.results.location import blame_sentence, headline, location_blocks
 from runner.views.results.mitigation import cure_conclusion, tried
-from runner.views.results.replay import replay_blocks
+from runner.views.results.replay import fails_by_itself, replay_blocks
 from runner.views.wording import device_warnings, remedy_blocks
 
 _ROLES = {
@@ -131,7 +131,7 @@ def _for_others(found: Json) -> Iterator[Block]:
     if found["blame"] == "input" or not found["report"]:
         return
     shrunk = steps_of(found).get("shrink") if found["reproduction"] else None
-    size = shrunk["statements_after"] if shrunk and shrunk["stands_alone"] else 0
+    size = shrunk["statements_after"] if shrunk and fails_by_itself(shrunk) else 0
     script = f", with a script of {count(size, 'statement')} that fails by itself" * bool(size)
     is_news = found["blame"] == "library" and not any(map(is_mended_later, found["culprits"]))
     purpose = "To report it: " if is_news else "To ask others about it: "

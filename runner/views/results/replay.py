@@ -103,10 +103,19 @@ def replay_blocks(found: Json) -> Iterator[Block]:
         yield Conclusion("warning", heading, [*where, Paragraph(why)])
     else:
         size = count(found["statements_after"], "statement")
-        alone = " by itself" * bool(found.get("stands_alone", True))
-        heading = [Code(found["output"]), f" has {size}, and fails{alone} in the same way"]
+        how = "fails by itself" if fails_by_itself(found) else "goes wrong"
+        heading = [Code(found["output"]), f" has {size}, and {how} in the same way"]
         yield Conclusion("good", heading, list(map(Paragraph, _remarks(found))))
         yield Listing(f"\n{found['script']}", "python")
+
+
+def fails_by_itself(found: Json) -> bool:
+    return bool(found.get("stands_alone", True)) and not needs_reference(found)
+
+
+def needs_reference(found: Json) -> bool:
+    """What is left of the user's own script compares nothing."""
+    return found["method"] == "source" and found["symptom"] not in ("crash", "nan")
 
 
 def _remarks(found: Json) -> Iterator[Text]:
@@ -117,6 +126,8 @@ def _remarks(found: Json) -> Iterator[Text]:
         yield f"It is what is left of your own {found['statements_before']} statements."
         if found["stands_alone"] is False:
             yield "It still needs your project's files, so run it in place of your script."
+        if needs_reference(found):
+            yield "It ends without an error, so the fault shows only beside a reference."
         if found["passes_in"]:
             yield f"It passes in {found['passes_in']}."
         elif found["passes_when_cured"]:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import yaml
 
 from runner.model.stack import StackRequest
-from runner.model.workload import Workload
 from runner.views.json_output import Json
 
 MATRIX = "rerun.yaml"
@@ -19,11 +18,11 @@ def pins_file(name: str) -> str:
     return f"{name}.txt"
 
 
-def script_entry(script: str, data_files: Sequence[str], workload: Workload, trials: int) -> Json:
-    """`workload` is the user's own. The values of its variables are private, so they stay out."""
+def script_entry(script: str, data_files: Sequence[str], prints_nan: bool, trials: int) -> Json:
+    """The values of the user's variables are private, so they stay out."""
     entry: Json = {"name": "repro", "script": script, "trials": trials}
     entry |= {"args": list(data_files)} if data_files else {}  # which has them sent along
-    return entry | ({"symptom": "nan"} if workload.symptom == "nan" else {})
+    return entry | ({"symptom": "nan"} if prints_nan else {})
 
 
 def matrix_text(stacks: Mapping[str, StackRequest], workload: Json | None) -> str:
