@@ -1,6 +1,7 @@
 """`diagnose`: showing each step's finding as it comes, and leaving one folder."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -82,7 +83,8 @@ def _diagnose(call: Call, commands: Pasteable) -> int:
         _write_page(call, result, found, folder)
     is_worth_resuming = reproduction.stopped and (reproduction.failed or reproduction.interrupted)
     found["continue"] = commands.again() if is_worth_resuming else None
-    confirm = Pasteable(call.arguments).at_length(reproduction.baseline)
+    limit = reproduction.baseline.survive if found["has_survivors"] else None
+    confirm = Pasteable(call.arguments).at_length(replace(reproduction.baseline, survive=limit))
     call.show(found, views.summary_document(found, reproduction.run.gpu, confirm))
     has_run = reproduction.failed or reproduction.rate_ruled_out
     return INTERRUPTED if reproduction.interrupted else OK if has_run else INCONCLUSIVE

@@ -30,6 +30,7 @@ Step = Literal["host", "locate", "bisect", "shrink", "mitigate-script", "mitigat
 Omission = Literal["no-gpu", "passes", "input", "fixed", "quick", "not-of-torch", "no-downloads"]
 
 _SECONDS_TO_SHRINK, _SECONDS_TO_REDUCE = 20.0, 60.0
+_TIMES_AS_QUICK = 3  # for a small script to be worth a search of its own
 _CPU_DETAILS = re.compile(r"(?m)^(Collecting|Flags:|Vulnerability |NUMA |L\d\w? cache:).*\n")
 _COLLECT_ENV = "from torch.utils import collect_env\n\ncollect_env.main()\n"
 _NOT_OF_A_RELEASE = ("out_of_memory", "no_gpu_runtime", "shm", "hardware", "timeout")
@@ -200,11 +201,13 @@ class Diagnoser:
         found, shrunk = self._found, self.result.shrunk
         if self.result.fixed:
             return "fixed"
-        is_slow = found.failed[0].observation.duration > LONG_SECONDS
-        if not (is_slow and shrunk and shrunk.replay and shrunk.replay.obeys_switches):
+        if not (shrunk and shrunk.trial and shrunk.replay and shrunk.replay.obeys_switches):
             return "quick"
-        bundle, own = bundle_of(shrunk.script, shrunk.files), self.reproducer
-        quick = Reproducer(found.baseline.stack, [bundle], found.goal, own.trials, own.emit)
+        own, small = (each.observation.duration for each in (found.failed[0], shrunk.trial))
+        if own < max(LONG_SECONDS, _TIMES_AS_QUICK * small):
+            return "quick"
+        bundle, first = bundle_of(shrunk.script, shrunk.files), self.reproducer
+        quick = Reproducer(found.baseline.stack, [bundle], found.goal, first.trials, first.emit)
         self.result.mitigated_script = mitigate(
             quick, location=self.result.located.location, confirms=False
         )

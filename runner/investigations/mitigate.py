@@ -1,22 +1,26 @@
 """Find the narrowest workaround, or set of them, that stops a failure."""
 
+import json
 import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from runner.diagnosis.blame import is_fault_of_a_kernel, may_be_about_values
 from runner.diagnosis.location import Location
 from runner.diagnosis.outcome import not_finite_failure
 from runner.diagnosis.workarounds import Workaround, groups_to_try, known_workarounds
 from runner.execution.variant import Variant
+from runner.guest.watcher import TRACE_VARIABLE
 from runner.investigations import workaround_variants
 from runner.investigations.locate import trace_once
 from runner.investigations.reproduction import Reproducer, Reproduction
 from runner.model.errors import BadInput, CudamatrixError
 from runner.model.events import BoardRow, Event
 from runner.model.failure import Failure
+from runner.model.findings import Frame
 from runner.model.trial import Observation, TrialResult
 from runner.model.units import abridged
 from runner.search.belief import Tally
@@ -83,6 +87,8 @@ class _Tester:
         self._on_gpu = self._found.run.gpu is not None
         self._in_effect: set[str] = set()
         self._checked: set[Names] = set()
+        self._place: Frame | None = None
+        """Of the operator that fails."""
         result.experiment = self._experiment = Experiment(self._try, self._found.goal)
 
     def search(self, location: Location | None, confirms: bool, first: Names) -> None:
@@ -98,6 +104,13 @@ class _Tester:
         assert failure
         # The call in which an error surfaces may have nothing to do with it.
         traced = location.traced if location else None
+        if (
+            location
+            and traced
+            and traced.call
+            and not (traced.kernel or location.lacks_forward_line)
+        ):
+            self._place = location.frame
         evidence = [failure.cause, traced.error if traced else failure.line]
         evidence += [location.operator, location.kernel] if location else []
         evidence += ["inductor"] if traced and traced.stage is not None else []
@@ -158,7 +171,11 @@ class _Tester:
         if names in self._checked or not (failure and is_fault_of_a_kernel(failure)):
             return None
         self._checked.add(names)
-        trial = self._reproducer.draw_checked(self._with(names))
+        variant = self._with(names)
+        if self._place:  # checking all of a model takes minutes
+            only_at = json.dumps({"only_at": [Path(self._place.file).name, self._place.line]})
+            variant = replace(variant, env={**variant.env, TRACE_VARIABLE: only_at})
+        trial = self._reproducer.draw_checked(variant)
         return trial.failure if trial and trial.outcome == "fail" else None
 
     def _with(self, names: Names) -> Variant:

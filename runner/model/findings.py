@@ -152,6 +152,10 @@ class LineCost(Record):
     seconds: float
     megabytes: float
     gpu_megabytes: float
+    """Both are how far it has raised the peak."""
+    kept_megabytes: float = 0.0
+    kept_gpu_megabytes: float = 0.0
+    """Both are what a line in a loop has taken, less what it has freed."""
 
 
 class LineValue(Record):

@@ -28,6 +28,12 @@ curve = torch.arange(3.0) ** power
 curve.sum().backward()
 print("gradient", power.grad.item())
 """
+LEAK = """import torch
+kept = []
+for step in range(30):
+    kept.append(torch.ones(1_000_000 if torch.__version__ >= "1.7" else 1))
+    total = (torch.ones(5_000_000) + step).sum()
+"""
 OF_CUDNN = ["_cudnn_rnn", "cudnn_batch_norm", "_scaled_dot_product_cudnn_attention"]
 
 
@@ -63,6 +69,13 @@ def test_script_that_chooses_its_faulty_attention_is_cured(project):
     assert set(found["cure"].split("+")) == {"flash-attention-off", "attention-choice-off"}
 
 
+def test_switch_that_trades_a_crash_for_wrong_numbers_is_no_cure(project):
+    copy_fault(project, "crash_or_wrong")
+    found = project.json("mitigate", *NEWEST, "--rarest", "0.5", "--script", "crash_or_wrong.py")
+    tried = {each["name"]: each["other_failure"] for each in found["mitigations"]}
+    assert (found["cure"], tried["deterministic"][:11]) == (None, "WrongResult")
+
+
 def test_diagnose_checks_a_script_that_exits_0_and_cures_it(project):
     line = copy_fault(project, "wrong_compiled")
     found = project.json("diagnose", *NEWEST, "--no-downloads", "--script", "wrong_compiled.py")
@@ -87,6 +100,13 @@ def test_real_change_between_releases(project, script, symptom, verdict, pair, l
     against = ["--against", pair[1]] * (symptom != "nan")
     location = project.json("locate", "--torch", pair[0], *against, *how)["location"]
     assert (location["line"], location["operator"]) == (line, operator)
+
+
+def test_leak_is_laid_to_its_line_and_not_to_the_one_that_sets_each_peak(project):
+    project.write("a.py", LEAK)
+    stacks = "--torch", "1.7.0", "--against", "1.6.0", "--engine", "local"
+    found = project.json("locate", *stacks, "--symptom", "memory", "--script", "a.py")
+    assert [each["line"] for each in found["lines"]] == [4]
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,11 @@ No error can build up from one call to the next, so the drift of training is nev
 
 import collections
 import contextlib
+import os
 import re
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Set
 
-from .. import endings
+from .. import endings, frames
 from . import references
 from .calls import Call, flattened
 
@@ -61,12 +62,14 @@ def shaken(torch: Any, tensor: Any, rounding: float) -> Any:
 class Checker:
     """A checker examines the first calls of each form, and later ones ever more seldom.
 
-    Its options are `checks`, which is the type of the device whose work counts, and `tolerance`.
+    Its options are `checks`, which is the type of the device whose work counts, `tolerance`, and
+    `only_at`, which has the name of a file and the one line of it whose calls count.
     """
 
     def __init__(self, torch: Any, options: Json) -> None:
         self._torch, self._device = torch, options.get("checks")
         self.tolerance: Optional[float] = options.get("tolerance")
+        self._only_at = options.get("only_at")
         self._seen: Dict[str, Dict[str, int]] = collections.defaultdict(collections.Counter)
         self._checked: Dict[str, int] = collections.Counter()
         self._unchecked: Set[str] = set()
@@ -87,8 +90,14 @@ class Checker:
         seen[form] += 1
         return seen[form] <= _OFTEN or not seen[form] & (seen[form] - 1)
 
-    def before(self, operator: Any, call: Call) -> Optional[Call]:
+    def _is_elsewhere(self, forward: Optional[Json]) -> bool:
+        stack = frames.current() + (forward["frames"] if forward else [])
+        return all([os.path.basename(f["file"]), f["line"]] != self._only_at for f in stack)
+
+    def before(self, operator: Any, call: Call, forward: Optional[Json]) -> Optional[Call]:
         """The call with copies of what it will overwrite, if it is one to check."""
+        if self._only_at and self._is_elsewhere(forward):
+            return None
         schema, tensors = getattr(operator, "_schema", None), _tensors(self._torch, call)
         if not any(each.device.type == self._device for each in tensors):
             return None

@@ -15,10 +15,12 @@ from .wrappers import Wrappers
 Place = Tuple[str, int, str]
 
 _MOST_LINES, _MOST_VALUES, _OFTEN = 200, 3000, 30
+_FIELDS = ("seconds", "megabytes", "gpu_megabytes", "kept_megabytes", "kept_gpu_megabytes")
+_RUNS_OF_A_LOOP = 3
 
 
 class LineTracer:
-    """The time and the rise in memory between two lines of the user's go to the first of them.
+    """The time and the change in memory between two lines of the user's go to the first of them.
 
     The option `lines` is "costs" or "values". `inside` has the file's name and the number of a
     line, whose operators' results are then read in place of the variables.
@@ -28,10 +30,12 @@ class LineTracer:
         self._torch, self._reads_values = torch, options["lines"] == "values"
         self._inside = options.get("inside")
         self._wrappers = Wrappers(torch, self._read_result)
-        self._costs: Dict[Place, List[float]] = collections.defaultdict(lambda: [0.0, 0.0, 0.0])
+        self._costs: Dict[Place, List[float]] = collections.defaultdict(lambda: [0.0] * 5)
+        self._runs: Dict[Place, int] = collections.Counter()
+        self._memory_file = os.open("/proc/self/statm", os.O_RDONLY)
         self._functions: Dict[Place, Dict[str, float]] = collections.defaultdict(dict)
         self._place: Optional[Place] = None
-        self._since, self._called = self._now(), self._now()
+        self._since, self._called = self._now() + self._in_use(), self._now()
         self._values: List[Dict[str, Any]] = []
         self._versions: Dict[Tuple[Any, str], Any] = {}
         self._times: Dict[Tuple[Place, str], int] = collections.Counter()
@@ -49,23 +53,30 @@ class LineTracer:
         on_gpu = cuda.max_memory_allocated() if cuda._initialized else 0
         return time.monotonic(), resource.getrusage(0).ru_maxrss * 1024 / 1e6, on_gpu / 1e6
 
+    def _in_use(self) -> Tuple[float, float]:
+        cuda, pages = self._torch.cuda, int(os.pread(self._memory_file, 100, 0).split()[1])
+        on_gpu = cuda.memory_allocated() if cuda._initialized else 0
+        return pages * resource.getpagesize() / 1e6, on_gpu / 1e6
+
     def _on_call(self, frame: Any, event: str, _: Any) -> Any:
         return self._on_line if frames.is_users(frame.f_code.co_filename) else None
 
     def _on_line(self, frame: Any, event: str, _: Any) -> Any:
         self._wrappers.remove()
         if self._place:
-            cost = self._costs[self._place]
-            cost[:] = (own + now - then for own, now, then in zip(cost, self._now(), self._since))
+            cost, reached = self._costs[self._place], self._now() + self._in_use()
+            cost[:] = (own + now - then for own, now, then in zip(cost, reached, self._since))
             if self._reads_values and not self._inside:
                 self._read_values(frame, self._place)
         if event == "return":
             own = (f for f in frames.outwards(frame) if frames.is_users(f.f_code.co_filename))
             frame = next((each for each in own if each is not frame), None)
         self._place = frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+        if self._place and event == "line":
+            self._runs[self._place] += 1
         if self._place and [os.path.basename(self._place[0]), self._place[1]] == self._inside:
             self._wrappers.add()
-        self._since = self._now()
+        self._since = self._now() + self._in_use()
         return self._on_line
 
     def _on_builtin(self, frame: Any, event: str, function: Any) -> None:
@@ -121,11 +132,13 @@ class LineTracer:
         self._wrappers.remove()
         sys.settrace(None)
         sys.setprofile(None)
-        costliest = sorted(self._costs, key=lambda p: -self._costs[p][0] - sum(self._costs[p][1:]))
+        for place in (each for each in self._costs if self._runs[each] < _RUNS_OF_A_LOOP):
+            self._costs[place][3:] = 0.0, 0.0
+        costliest = sorted(self._costs, key=lambda place: -sum(map(abs, self._costs[place])))
         lines = []
         for place in costliest[:_MOST_LINES]:
             own = self._functions[place]
-            cost = dict(zip(("seconds", "megabytes", "gpu_megabytes"), self._costs[place]))
+            cost = dict(zip(_FIELDS, self._costs[place]))
             lines.append(
                 dict(_frame(place), operator=max(own, key=own.__getitem__, default=None), **cost)
             )

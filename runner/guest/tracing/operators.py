@@ -93,7 +93,7 @@ class _Tracer:
         origins, checker = (self._origins, self._checker) if has_values else (None, None)
         inputs = (tensor for _, value in call.arguments for tensor in self._tensors(value))
         given = origins.before(call, inputs) if origins else []
-        kept = checker.before(operator, call) if checker else None
+        kept = checker.before(operator, call, phase.get("forward")) if checker else None
         unchanged = as_given(self._torch, operator, call) if origins else None
         try:
             result = operator(*args, **kwargs)

@@ -15,6 +15,8 @@ from runner.investigations.watching import Method, tracing
 from runner.model.findings import Findings, Frame, LineValue
 
 _LEAST_SHARE, _MOST_LINES, _REPEATS = 0.1, 5, 2
+# Or what one line has freed would stay in the process, and hide what the next one takes.
+_RETURNS_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "65536"}
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,12 @@ class LineChange:
 def changed_lines(trials: AgainstReference, variant: Variant, seed: int) -> list[LineChange]:
     """The largest change first. For numbers it is the one line after which they first part."""
     workload = variant.workload
-    if workload.symptom in FIELDS:
-        sides = _traced(trials, variant, seed, tracing(lines="costs"))
-        return _costlier(*sides, FIELDS[workload.symptom]) if sides else []
+    if field := FIELDS.get(workload.symptom):
+        method = tracing(lines="costs")
+        if workload.symptom == "memory":
+            method = replace(method, env={**method.env, **_RETURNS_MEMORY})
+        sides = _traced(trials, variant, seed, method)
+        return _costlier(*sides, field) if sides else []
     tolerance = TOLERANCE if workload.tolerance is None else workload.tolerance
     sides = _traced(trials, variant, seed, tracing(lines="values"))
     if not (line := sides and _first_to_part(*sides, tolerance)):
@@ -66,21 +71,35 @@ def _place(frame: Frame) -> tuple[str, int]:
 def _costlier(
     reference: Sequence[Findings], own: Sequence[Findings], field: str
 ) -> list[LineChange]:
-    def cost(side: Sequence[Findings], frame: Frame) -> float:
-        """The least of its repeats, since a busy machine only ever adds."""
-        lines = ({_place(each.frame): each for each in found.lines} for found in side)
-        return float(min(getattr(each.get(_place(frame)), field, 0.0) for each in lines))
-
-    found = [
-        LineChange(line.frame, line.operator, cost(reference, line.frame), cost(own, line.frame))
-        for line in own[0].lines
-    ]
-    total = sum(each.own - each.reference for each in found)
+    found = _changes(reference, own, field)
+    # In a leak, the new peaks are set by whichever line needs the most for a moment.
+    kept = _changes(reference, own, f"kept_{field}") if field != "seconds" else []
+    if _total(kept) > _total(found) / 2 > 0:
+        found = kept
+    total = _total(found)
     sign = 1 if total > 0 else -1
     large = (
         each for each in found if sign * (each.own - each.reference) > _LEAST_SHARE * abs(total)
     )
     return sorted(large, key=lambda each: -abs(each.own - each.reference))[:_MOST_LINES]
+
+
+def _total(changes: Sequence[LineChange]) -> float:
+    return sum(each.own - each.reference for each in changes)
+
+
+def _changes(
+    reference: Sequence[Findings], own: Sequence[Findings], field: str
+) -> list[LineChange]:
+    def cost(side: Sequence[Findings], frame: Frame) -> float:
+        """The least of its repeats, since a busy machine only ever adds."""
+        lines = ({_place(each.frame): each for each in found.lines} for found in side)
+        return float(min(getattr(each.get(_place(frame)), field, 0.0) for each in lines))
+
+    return [
+        LineChange(line.frame, line.operator, cost(reference, line.frame), cost(own, line.frame))
+        for line in own[0].lines
+    ]
 
 
 def _first_to_part(
