@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 from typing import Iterable, Mapping
 
-VARIABLE = "CUDAMATRIX_BYTECODE"
+VARIABLE, OFF = "CUDAMATRIX_BYTECODE", "off"
+"""It holds the folder."""
 
 
 def is_lacking(packages: Iterable[Path], environment: Mapping[str, str]) -> bool:
@@ -22,5 +23,5 @@ def is_lacking(packages: Iterable[Path], environment: Mapping[str, str]) -> bool
 
 def keep() -> None:
     """In this process, unless its Python is older than 3.8 or has a folder for it already."""
-    if VARIABLE in os.environ and getattr(sys, "pycache_prefix", "") is None:
+    if os.environ.get(VARIABLE, OFF) != OFF and getattr(sys, "pycache_prefix", "") is None:
         vars(sys).update(pycache_prefix=os.environ[VARIABLE], dont_write_bytecode=False)

@@ -116,7 +116,8 @@ class TrialFolder:
         return environment
 
     def _for_bytecode(self, python: str, environment: Dict[str, str]) -> Dict[str, str]:
-        if not (python == sys.executable and bytecode.is_lacking(self._frameworks, environment)):
+        is_wanted = python == sys.executable and environment.get(bytecode.VARIABLE) != bytecode.OFF
+        if not (is_wanted and bytecode.is_lacking(self._frameworks, environment)):
             return {}
         folder = self._home / "bytecode"
         # It is checked by its source's size and second, which two trials' own files can share.

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.engines.session import GUEST_PACKAGE
+from runner.guest import bytecode
 from runner.guest.pytest_results import TEST_VARIABLE
 from runner.guest.unrun import runner_of_tests
 from runner.guest.watcher import CHECKS_VARIABLE
@@ -235,4 +236,6 @@ def _for_the_guest(workload: Workload, on_gpu: bool) -> dict[str, str]:
     options = {"checks": "cuda" if on_gpu else "cpu", "tolerance": workload.tolerance}
     checks = workload.checks_operators and json.dumps(options | {"follows_forward": True})
     variables = {CHECKS_VARIABLE: checks, TEST_VARIABLE: workload.test}
+    if workload.is_timed:  # or only the first trial would pay for compiling a late import
+        variables[bytecode.VARIABLE] = bytecode.OFF
     return {name: value for name, value in variables.items() if value}
