@@ -100,7 +100,8 @@ def _replays(
     if traced.compiled and can_replay(traced.compiled):
         alone = standing_alone(traced.compiled)
         yield Replay(alone, then_backward=traced.is_backward, stem=stem, compares=True)
-    if not traced.call:
+    # A script gives the CPU only the last row of a huge tensor, and batch norm needs them all.
+    if not traced.call or (traced.sliced and "batch_norm" in traced.call.name):
         return
     plain = Replay(standing_alone(traced.call), stem=stem, compares=compares, sliced=traced.sliced)
     replays = [plain, *[replace(plain, call=standing_alone(traced.call, saved))] * bool(saved)]

@@ -6,7 +6,9 @@ import torch
 
 aten, library = torch.ops.aten, torch.library.Library("aten", "IMPL")
 lstm, norm = torch.nn.LSTM(5, 7, 2, batch_first=True), torch.nn.BatchNorm1d(6)
-x, state, nothing = torch.randn(4, 6, 5, requires_grad=True), torch.zeros(2, 4, 7), torch.empty(0)
+batch = 700_000 if "huge" in sys.argv else 4
+x, state = torch.randn(batch, 6, 5, requires_grad=True), torch.zeros(2, batch, 7)
+nothing = torch.empty(0)
 query, bias = torch.randn(2, 4, 9, 8, requires_grad=True), torch.randn(2, 4, 9, 9)
 attended = torch.nn.functional.scaled_dot_product_attention(query, query * 2, query * 3, bias)
 weights, output, normed = list(lstm.parameters()), lstm(x)[0], norm(x)

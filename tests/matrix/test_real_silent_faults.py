@@ -63,6 +63,15 @@ def test_operators_of_the_gpu_have_references(project, name):
     assert found["location"]["operator"] == f"aten::{name}"
 
 
+@pytest.mark.parametrize("name", ["_cudnn_rnn_backward", "cudnn_batch_norm_backward"])
+def test_huge_layers_of_cudnn_are_checked_in_slices(project, name):
+    shutil.copy(FAULTS / "wrong_cudnn.py", project.folder)
+    command = "python", "wrong_cudnn.py", name, "huge"
+    found = project.json("locate", *NEWEST, "--symptom", "numbers", "--", *command)
+    assert found["location"]["operator"] == f"aten::{name}"
+    assert "in the slices" in found["error"]
+
+
 def test_script_that_chooses_its_faulty_attention_is_cured(project):
     copy_fault(project, "chosen_attention")
     found = project.json("mitigate", *NEWEST, "--rarest", "0.5", "--script", "chosen_attention.py")

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from typing import Any, Dict, List, NamedTuple, Sequence, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Sequence, Tuple
 
 Json = Dict[str, Any]
 
@@ -28,6 +28,21 @@ def flattened(value: Any) -> List[Any]:
     if isinstance(value, (list, tuple)):
         return [item for each in value for item in flattened(each)]
     return [value]
+
+
+def tensors_of(torch: Any, call: Call) -> List[Any]:
+    return [each for each in flattened([v for _, v in call.arguments]) if torch.is_tensor(each)]
+
+
+def mapped(torch: Any, call: Call, change: Callable[[str, Any], Any]) -> Call:
+    """`change` gets each tensor, with the name of its argument."""
+
+    def changed(name: str, value: Any) -> Any:
+        if isinstance(value, (list, tuple)):
+            return [changed(name, each) for each in value]
+        return change(name, value) if torch.is_tensor(value) else value
+
+    return call._replace(arguments=[(name, changed(name, v)) for name, v in call.arguments])
 
 
 def describe(call: Call, torch: Any) -> Tuple[Json, List[Any]]:

@@ -7,28 +7,23 @@ import collections
 import contextlib
 import os
 import re
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Set
+from typing import Any, Dict, List, NamedTuple, Optional, Set
 
 from .. import endings, frames
 from . import references
-from .calls import Call, flattened
+from .calls import Call, flattened, mapped, tensors_of
+from .slices import MOST_ELEMENTS, in_slices
 
 Json = Dict[str, Any]
 
-_MOST_ELEMENTS, _MOST_WHEN_SLICED = 1 << 24, 1 << 26
 _OFTEN, _MOST_FORMS = 3, 64
 _TIMES_THE_SENSITIVITY, _ALL_BUT_ZERO = 8, 1e-12
+_SCRATCH = ("reserve", "reserveSpace", "weight_buf", "dropout_state")  # of cuDNN
 _NO_ARITHMETIC = re.compile(
     r"empty|resize|^set_|_local_scalar|^item$|record_stream|is_|_like$|^new_|_unsafe_(view|split)"
     r"|^(zero|fill|equal|allclose|_?assert\w*|_pin_memory|sym_\w+)_?$|_check_errors|_sdp_choice"
     r"|^(uniform|normal|bernoulli|random)_$"
 )
-# Each row of these operators' first result depends on the same row of their inputs alone.
-_BY_ROW = re.compile(
-    r"^(_to_copy|clone|(add|b|baddb)?mm|convolution)$|^convolution_backward$|(layer|rms)_norm"
-    r"|_attention|pool\dd|_pad\dd|^upsample_\w+\dd$"
-)
-_ALONG_DIM = re.compile(r"softmax|^(cumsum|cumprod|sum|mean|amax|amin|linalg_vector_norm)$")
 
 
 class WrongResult(RuntimeError):
@@ -98,7 +93,7 @@ class Checker:
         """The call with copies of what it will overwrite, if it is one to check."""
         if self._only_at and self._is_elsewhere(forward):
             return None
-        schema, tensors = getattr(operator, "_schema", None), _tensors(self._torch, call)
+        schema, tensors = getattr(operator, "_schema", None), tensors_of(self._torch, call)
         if not any(each.device.type == self._device for each in tensors):
             return None
         if _NO_ARITHMETIC.search(call.name) or getattr(operator, "is_view", False):
@@ -130,15 +125,15 @@ def as_given(torch: Any, operator: Any, call: Call) -> Optional[Call]:
     with contextlib.suppress(Exception):
         if not operator._schema.is_mutable:
             return call
-        if sum(each.numel() for each in _tensors(torch, call)) <= _MOST_ELEMENTS:
-            return _mapped(torch, call, lambda _, tensor: tensor.clone())
+        if sum(each.numel() for each in tensors_of(torch, call)) <= MOST_ELEMENTS:
+            return mapped(torch, call, lambda _, tensor: tensor.clone())
     return None
 
 
 def reference_for_nan(torch: Any, operator: Any, call: Call, results: List[Any]) -> Optional[str]:
     """Why a call gave no finite result: it is `undefined`, an `overflow`, or `wrong`."""
     with contextlib.suppress(Exception):
-        if references.has_reference(torch, operator, call, _tensors(torch, call)):
+        if references.has_reference(torch, operator, call, tensors_of(torch, call)):
             return _Comparison(torch, operator, call, results, None).why_not_finite()
     return None
 
@@ -148,42 +143,21 @@ class _Comparison:
         self, torch: Any, operator: Any, call: Call, results: List[Any], tolerance: Optional[float]
     ) -> None:
         self._torch, self._operator = torch, operator
+        # No reference reads these, and they can be huge.
+        call = mapped(
+            torch, call, lambda name, each: each.new_empty(0) if name in _SCRATCH else each
+        )
         # A forward operator's other results are buffers, which each device fills in its own way.
         if not ("_backward" in call.name or "foreach" in call.name):
-            results = results[:1]
-        tensors = _tensors(torch, call) + [each for each in results if torch.is_tensor(each)]
+            results = results[: 3 if call.name == "_cudnn_rnn" else 1]  # with its last states
+        tensors = tensors_of(torch, call) + [each for each in results if torch.is_tensor(each)]
         self._precision = precision_of(tensors, tolerance)
         self._sliced: List[str] = []
-        if sum(each.numel() for each in tensors) > _MOST_ELEMENTS:
-            call, results = self._in_slices(call, results[0])
+        if sum(each.numel() for each in tensors) > MOST_ELEMENTS:
+            call, result, self._sliced = in_slices(torch, operator, call, results[0])
+            results = [result]
         self._call = call
         self._results = [each.cpu() if torch.is_tensor(each) else None for each in results]
-
-    def _in_slices(self, call: Call, result: Any) -> Any:
-        """The first rows, the middle ones and the last, where an index would overflow."""
-        size, dims = result.size(0), flattened(dict(call.arguments).get("dim"))
-        rank = _tensors(self._torch, call)[0].dim()
-        is_along_another = dims and all(dim and dim != -rank for dim in dims)
-        is_pointwise = getattr(self._torch.Tag, "pointwise", None) in self._operator.tags
-        is_by_row = _BY_ROW.search(call.name) or (_ALONG_DIM.search(call.name) and is_along_another)
-        if not (is_pointwise or is_by_row):
-            raise ValueError("too large")
-        largest = max(each.numel() for each in [result, *_tensors(self._torch, call)])
-        rows = max(1, min(size // 3, size * (_MOST_ELEMENTS // 16) // largest))
-        starts = sorted({0, (size - rows) // 2, size - rows})
-
-        def cut(name: str, tensor: Any) -> Any:
-            is_shared = name == "weight" or (name == "mat2" and tensor.dim() == 2)
-            has_rows = tensor.dim() >= result.dim() and tensor.size(0) == size
-            if not has_rows or (is_shared and not is_pointwise):
-                return tensor
-            self._sliced.append(name)
-            return self._torch.cat([tensor.narrow(0, start, rows) for start in starts])
-
-        call = _mapped(self._torch, call, cut)
-        if sum(each.numel() for each in _tensors(self._torch, call)) > _MOST_WHEN_SLICED:
-            raise ValueError("too large")
-        return call, [cut("", result)]
 
     def _reference(self, is_exact: bool = True, rounding: float = 0.0) -> List[Any]:
         torch = self._torch
@@ -202,7 +176,7 @@ class _Comparison:
         return references.compute(torch, self._operator, self._call, convert)
 
     def run(self) -> None:
-        has_floats = any(each.is_floating_point() for each in _tensors(self._torch, self._call))
+        has_floats = any(each.is_floating_point() for each in tensors_of(self._torch, self._call))
         for index, (result, exact) in enumerate(zip(self._results, self._reference())):
             if result is None or exact is None or not result.numel():
                 continue
@@ -221,7 +195,7 @@ class _Comparison:
                 raise self._error(result[wrong], exact[wrong], result.numel())
 
     def _largest_input(self) -> float:
-        tensors = (each for each in _tensors(self._torch, self._call) if each.numel())
+        tensors = (each for each in tensors_of(self._torch, self._call) if each.numel())
         return max(float(each.double().nan_to_num(0.0, 0.0, 0.0).abs().max()) for each in tensors)
 
     def _differs(self, result: Any, expected: Any, slack: Any = 0.0) -> Any:
@@ -237,11 +211,10 @@ class _Comparison:
     def _error(self, values: Any, expected: Any, total: int) -> WrongResult:
         worst = (values.double() - expected).abs().nan_to_num(1e300).argmax()
         share = "{:,} of {:,} values".format(len(values), total)
-        share += " in the rows that were checked" * bool(self._sliced)
+        share += " in the slices that were checked" * bool(self._sliced)
         reference = references.name_of_reference(self._call)
         example = "%.4g where %s gives %.4g" % (values[worst], reference, expected[worst])
-        sliced = [name for name in self._sliced if name]
-        return WrongResult("%s are wrong, such as %s" % (share, example), sliced=sliced)
+        return WrongResult("%s are wrong, such as %s" % (share, example), sliced=self._sliced)
 
     def why_not_finite(self) -> Optional[str]:
         pairs = enumerate(zip(self._results, self._reference()))
@@ -253,19 +226,6 @@ class _Comparison:
                 plain = self._reference(is_exact=False)[index].to(result.dtype)
                 return "wrong" if plain[odd].isfinite().all() else "overflow"
         return None
-
-
-def _tensors(torch: Any, call: Call) -> List[Any]:
-    return [each for each in flattened([v for _, v in call.arguments]) if torch.is_tensor(each)]
-
-
-def _mapped(torch: Any, call: Call, change: Callable[[str, Any], Any]) -> Call:
-    def mapped(name: str, value: Any) -> Any:
-        if isinstance(value, (list, tuple)):
-            return [mapped(name, each) for each in value]
-        return change(name, value) if torch.is_tensor(value) else value
-
-    return call._replace(arguments=[(name, mapped(name, value)) for name, value in call.arguments])
 
 
 def _form(torch: Any, call: Call) -> str:
