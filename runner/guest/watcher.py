@@ -17,9 +17,7 @@ TRACE_VARIABLE, CHECKS_VARIABLE = "CUDAMATRIX_TRACE", "CUDAMATRIX_CHECKS"
 IMPORTS_VARIABLE = "CUDAMATRIX_NOTE_IMPORTS"
 PREFIX_VARIABLE = "CUDAMATRIX_PREFIX"
 CONFINED_VARIABLE = "CUDAMATRIX_CONFINED"
-COMPILER = "torch._dynamo"
-after_compiler_import: List[Callable[[], None]] = []
-_PYTEST = "_pytest.config"
+_PYTEST, _COMPILER = "_pytest.config", "torch._dynamo"
 _GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
@@ -41,6 +39,7 @@ class Watcher:
         self.written: List[Tuple[str, Optional[str]]] = []
         self.seed: Optional[int] = None
         self._described: Dict[str, Dict[str, Any]] = {}
+        self._after_compiler: List[Callable[[], None]] = []
         self._notes_imports = IMPORTS_VARIABLE in os.environ
 
     def install(self) -> None:
@@ -96,10 +95,10 @@ class Watcher:
 
                 with contextlib.suppress(Exception):  # the host sees that no tracer ran
                     trace, checks = (json.loads(text or "{}") for text in given)
-                    tracing.start(sys.modules[name], dict(trace, **checks))
+                    tracing.start(sys.modules[name], dict(trace, **checks), self._after_compiler)
         if name in FRAMEWORKS:
             usage.begin()
-        for step in after_compiler_import if name == COMPILER else ():
+        for step in self._after_compiler if name == _COMPILER else ():
             step()
 
     def _seed_module(self, name: str) -> None:
@@ -119,7 +118,7 @@ class Watcher:
         if self.framework:
             self.requested.append(name)
         self._note_import(name)
-        if name not in seeds.MODULES and name not in (_PYTEST, COMPILER):
+        if name not in seeds.MODULES and name not in (_PYTEST, _COMPILER):
             return None
         finders = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)

@@ -3,7 +3,7 @@
 import contextlib
 import faulthandler
 import importlib
-from typing import Any, Dict
+from typing import Any, Callable, Dict, List
 
 from ..endings import note
 from . import compiled, compiled_checks, functions, not_finite, operators
@@ -12,8 +12,11 @@ from .lines import LineTracer
 from .recorder import Recorder
 
 
-def start(torch: Any, options: Dict[str, Any]) -> None:
-    """`anomaly_mode` is one of the options. `LineTracer`, `Checker` and `Recorder` have others."""
+def start(torch: Any, options: Dict[str, Any], after_compiler: List[Callable[[], None]]) -> None:
+    """`anomaly_mode` is one of the options. `LineTracer`, `Checker` and `Recorder` have others.
+
+    The caller runs what is added to `after_compiler` once torch's compiler has been imported.
+    """
     _keep_faulthandler_in_loader_workers()
     if options.get("anomaly_mode"):
         try:
@@ -30,7 +33,7 @@ def start(torch: Any, options: Dict[str, Any]) -> None:
         checker = Checker(torch, options) if options.get("checks") else None
         if checker:
             compiled_checks.watch(torch, checker, narrows="inspect" in options)
-        operators.start(torch, recorder, checker)
+        operators.start(torch, recorder, checker, after_compiler)
         note(tracer="operators")
         return
     if recorder.finds_nan:

@@ -6,10 +6,9 @@ import functools
 import os
 import sys
 import threading
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 from .. import frames
-from ..watcher import COMPILER, after_compiler_import
 from .calls import Call, describe, flattened
 from .checks import Checker, WrongResult, as_given
 from .not_finite import Origins
@@ -26,7 +25,12 @@ def is_possible(torch: Any) -> bool:
     return tuple(map(int, torch.__version__.split(".")[:2])) >= (1, 13)
 
 
-def start(torch: Any, recorder: Recorder, checker: Optional[Checker]) -> None:
+def start(
+    torch: Any,
+    recorder: Recorder,
+    checker: Optional[Checker],
+    after_compiler: List[Callable[[], None]],
+) -> None:
     from torch.utils._python_dispatch import TorchDispatchMode
 
     tracer = _Tracer(torch, recorder, checker)
@@ -53,9 +57,9 @@ def start(torch: Any, recorder: Recorder, checker: Optional[Checker]) -> None:
 
     # torch hides that method from its compiler by importing the compiler, which takes seconds.
     hidden = vars(Mode)["__torch_dispatch__"]
-    if COMPILER not in sys.modules:
+    if "torch._dynamo" not in sys.modules:
         Mode.__torch_dispatch__ = dispatch
-        after_compiler_import.append(lambda: setattr(Mode, "__torch_dispatch__", hidden))
+        after_compiler.append(lambda: setattr(Mode, "__torch_dispatch__", hidden))
     _enter_in_each_thread(Mode)
     _wait_after_graphs(torch, recorder)
 
