@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
+from time import monotonic
 
 from runner import __version__
 from runner.cli import rerun, searching
@@ -40,9 +41,10 @@ _STORED_AS: dict[str, SearchKind] = {
 def diagnose(call: Call) -> int:
     commands = Pasteable(call.arguments)
     call = on_reported_stack(call) if names_a_report(call.arguments) else call
+    started = monotonic()
     while True:
         try:
-            return _diagnose(call, commands)
+            return _diagnose(call, commands, started)
         except WorkloadLacks as problem:
             call = _with_what_it_lacked(call, problem)
 
@@ -60,11 +62,11 @@ def _with_what_it_lacked(call: Call, problem: WorkloadLacks) -> Call:
     return call.with_flags({"mount": [*given, name]})
 
 
-def _diagnose(call: Call, commands: Pasteable) -> int:
+def _diagnose(call: Call, commands: Pasteable, started: float) -> int:
     folder = call.arguments.output or _new_folder()
     files = [folder / name for name in (SCRIPT, ISSUE, PAGE, *rerun.FILES)]
     check_free(call, *files)
-    with reproducer_for(call, _SECONDS, _RAREST) as reproducer:
+    with reproducer_for(call, _SECONDS, _RAREST, started) as reproducer:
         context, reproduction = call.context, reproducer.found
         maker = searching.axis_maker(call.selection, context)
         result = Diagnoser(

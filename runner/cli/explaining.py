@@ -92,14 +92,19 @@ def mitigate(call: Call) -> int:
 
 @contextmanager
 def reproducer_for(
-    call: Call, seconds: float | None = None, rarest: float | None = None
+    call: Call,
+    seconds: float | None = None,
+    rarest: float | None = None,
+    started: float | None = None,
 ) -> Iterator[Reproducer]:
     """`seconds` and `rarest` are the command's own defaults."""
     arguments, selection = call.arguments, call.selection
     options = searching.options_of(arguments, selection)
     is_diagnosis = arguments.command == "diagnose"
     most_seconds = options.policy.most_seconds or seconds
-    policy = replace(options.policy, most_seconds=most_seconds, is_punctual=is_diagnosis)
+    policy = replace(
+        options.policy, most_seconds=most_seconds, started=started, is_punctual=is_diagnosis
+    )
     stack = selection.one_stack(arguments.stack)
     workloads = with_checks(call, call.workloads(), [stack])
     is_measured = all(each.symptom not in ("crash", "nan") for each in workloads)

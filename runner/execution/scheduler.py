@@ -35,6 +35,8 @@ class Policy:
 
     most_trials: int | None = None
     most_seconds: float | None = None
+    started: float | None = None
+    """On the monotonic clock, where those seconds began before the scheduler did."""
     probe_seconds: float | None = PROBE_SECONDS
     """With None, a stack that is predicted to fail or stall runs like any other."""
     is_fresh: bool = False
@@ -72,7 +74,7 @@ class Scheduler:
         """Of this run, by variant and seed."""
         self._repeated: dict[str, list[TrialResult]] = defaultdict(list)
         self._workloads_seen_to_run: set[str] = set()
-        self._started, self._new_trials = monotonic(), 0
+        self._started, self._new_trials = policy.started or monotonic(), 0
         self._trial_seconds = self._longest_build = 0.0
 
     def get(self, variant: Variant, seed: int, label: str = "") -> TrialResult:

@@ -43,8 +43,9 @@ def test_line_and_operator(project, name):
     assert found["location"]["stage"] == ("Inductor" if name == "wrong_compiled" else None)
 
 
-def test_forward_line_of_a_nan_gradient_in_the_first_torch_that_can_be_traced(project):
-    assert_silent_fault_located(project, ("--torch", "1.13", "--engine", "local"), "nan_gradient")
+@pytest.mark.parametrize("name", ["nan_gradient", "nan_through_optimizer", "nan_without_end"])
+def test_nan_in_the_first_torch_that_can_be_traced(project, name):
+    assert_silent_fault_located(project, ("--torch", "1.13", "--engine", "local"), name)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

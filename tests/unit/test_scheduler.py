@@ -1,6 +1,7 @@
 """The scheduler with its real store and builds, on an engine that starts no process."""
 
 import json
+import time
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
@@ -111,6 +112,15 @@ def test_each_part_of_a_variant_is_in_its_key(command, change):
     with command() as scheduler:
         trials = [scheduler.get(variant, 1) for variant in (plain, replace(plain, **change))]
     assert trials[0].reuse_key != trials[1].reuse_key
+
+
+def test_time_that_a_command_has_spent_before_counts(command, engine):
+    with (
+        command(most_seconds=600, started=time.monotonic() - 601) as scheduler,
+        pytest.raises(BudgetSpent),
+    ):
+        scheduler.get(Variant(A, TRAIN), 1)
+    assert not engine.ran
 
 
 def test_budget_counts_new_trials_and_stops_builds_too(command, engine):
