@@ -99,7 +99,8 @@ class BoundedLog:
                 self.is_match_unknown = True
 
     def _rescue_not_finite(self, dropped: bytes) -> None:
-        if len(self._not_finite) < _KEPT_LINES and mentions_not_finite(dropped):
+        lowered = dropped.lower() if len(self._not_finite) < _KEPT_LINES else b""
+        if b"nan" in lowered or b"inf" in lowered.replace(b"info", b""):
             for line in re.split(rb"[\r\n]", dropped):
                 if NOT_FINITE.search(line.lower()) and len(self._not_finite) < _KEPT_LINES:
                     line = line[:_LONGEST_LINE]
@@ -121,13 +122,6 @@ class BoundedLog:
             parts += [line + b"\n" for line in rescued]
             parts.append(b"[cudamatrix: end of the cut]\n")
         return b"".join([*parts, bytes(self._tail)]).decode("utf-8", "replace")
-
-
-def mentions_not_finite(text: bytes) -> bool:
-    """The pattern alone would be slow on a flood of output."""
-    lowered = text.lower()
-    has_letters = b"nan" in lowered or b"inf" in lowered.replace(b"info", b"")
-    return has_letters and bool(NOT_FINITE.search(lowered))
 
 
 def _matching_lines(pattern: str, text: str) -> List[bytes]:

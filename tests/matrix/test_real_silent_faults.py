@@ -34,6 +34,13 @@ for step in range(30):
     kept.append(torch.ones(1_000_000 if torch.__version__ >= "1.7" else 1))
     total = (torch.ones(5_000_000) + step).sum()
 """
+IN_A_LIBRARYS_LOOP = """import functools, torch
+is_new = torch.__version__ >= "1.7"
+table = torch.ones(75_000_000 if is_new else 1)
+def step(number, _):
+    return torch.ones(3_000_000 if is_new else 2_000_000)
+functools.reduce(step, range(200))
+"""
 OF_CUDNN = ["_cudnn_rnn", "cudnn_batch_norm", "_scaled_dot_product_cudnn_attention"]
 
 
@@ -112,11 +119,14 @@ def test_real_change_between_releases(project, script, symptom, verdict, pair, l
     assert (location["line"], location["operator"]) == (line, operator)
 
 
-def test_leak_is_laid_to_its_line_and_not_to_the_one_that_sets_each_peak(project):
-    project.write("a.py", LEAK)
+@pytest.mark.parametrize(
+    ("script", "line"), [(LEAK, 4), (IN_A_LIBRARYS_LOOP, 3)], ids=["leak", "no leak"]
+)
+def test_memory_is_laid_to_the_line_that_keeps_it(project, script, line):
+    project.write("a.py", script)
     stacks = "--torch", "1.7.0", "--against", "1.6.0", "--engine", "local"
     found = project.json("locate", *stacks, "--symptom", "memory", "--script", "a.py")
-    assert [each["line"] for each in found["lines"]] == [4]
+    assert [each["line"] for each in found["lines"]] == [line]
 
 
 @pytest.mark.parametrize(

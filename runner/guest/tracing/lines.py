@@ -72,7 +72,8 @@ class LineTracer:
             own = (f for f in frames.outwards(frame) if frames.is_users(f.f_code.co_filename))
             frame = next((each for each in own if each is not frame), None)
         self._place = frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-        if self._place and event == "line":
+        # A line in which a library's loop runs is returned to as often as that calls the user's.
+        if self._place:
             self._runs[self._place] += 1
         if self._place and [os.path.basename(self._place[0]), self._place[1]] == self._inside:
             self._wrappers.add()

@@ -74,8 +74,10 @@ def _costlier(
     found = _changes(reference, own, field)
     # In a leak, the new peaks are set by whichever line needs the most for a moment.
     kept = _changes(reference, own, f"kept_{field}") if field != "seconds" else []
-    if _total(kept) > _total(found) / 2 > 0:
-        found = kept
+    # What one line takes at each step and another frees would add up to more than the peak.
+    fits = all(abs(each.own - each.reference) < 2 * _total(found) for each in kept)
+    if fits and _total(kept) > _total(found) / 2:
+        found = [replace(each, reference=0, own=each.own - each.reference) for each in kept]
     total = _total(found)
     sign = 1 if total > 0 else -1
     large = (
