@@ -1,7 +1,9 @@
 """Whether a trial has printed NaN or infinity as a result, and not as a word or a placeholder."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from runner.diagnosis.log import plain_lines
@@ -30,8 +32,12 @@ _RESULT = re.compile(r"loss|grad|out|ppl|perplex|err|diff|sum|mean|norm|acc|logi
 _NO_OUTPUT = re.compile(r"(?i)warn|^\s*File \"|^\[cudamatrix:|^[\w.]*Error\b|Namespace\(")
 # A count, the end of another field, or a word that one series has only on some of its lines.
 _NO_OWNER = re.compile(
-    r"[^\w./-]|^[^a-z_]|^(step|epoch|it(er)?|batch)[\d_-]*$|^(nan|inf|initial|start\w*|final)$"
+    r"[^\w./-]|^[^a-z_]|^(nan|inf|initial|start\w*|final|true|false|debug|info|error|[mun]?s)$"
 )
+_SPLIT = re.compile(r"train|val|test|eval|dev")
+# As transformers 5 prints them.
+_QUOTED = re.compile(r"""((?:loss|grad_norm|accuracy|perplexity)['"]: )['"]([-+\w.]+)['"]""")
+_MOST_SERIES = 20  # that are not finite, of which only the first is wanted
 _WRAPPERS = ("tensor", "array", "is", "np", "float32", "float64", "became", "was")
 _COMPLAINT = re.compile(r"(?i)(?<![\w/.])nans?(?![\w/])|\bis(nan|finite)\b|\bno[nt].?finite")
 _ABOUT_A_NAME = re.compile(r"(Attribute|Import|ModuleNotFound|Name|Type|Key|FileNotFound)Error")
@@ -39,12 +45,7 @@ _ASSERT = re.compile(r"(?m)^\s+assert .*")
 _PERIOD = 60  # characters to show around a value in a long line
 
 
-class NotFinite(NamedTuple):
-    label: str
-    line: str
-
-
-class _Value(NamedTuple):
+class Value(NamedTuple):
     owner: str
     """The name before its label, which tells the train loss from the validation loss."""
     label: str
@@ -53,25 +54,44 @@ class _Value(NamedTuple):
     is_direct: bool
     """Whether it stands alone, and not in an array or a list."""
     line: str
+    line_number: int
+    text: str
+    """From its label to its end."""
 
 
-def first_not_finite(log: str) -> NotFinite | None:
+def first_not_finite(log: str) -> Value | None:
     """A series that starts so and then has numbers is not one, as a loss before its first step."""
     if not NOT_FINITE.search(log.lower().encode(errors="replace")):
         return None
-    had_numbers: set[tuple[str, str]] = set()
-    found: dict[tuple[str, str], tuple[NotFinite, bool]] = {}
-    for owner, label, odd, is_direct, line in _values(log):
-        series = owner, label
-        if odd is None:
-            had_numbers.add(series)
+    owners_of_numbers: dict[str, set[str]] = defaultdict(set)
+    found: dict[tuple[str, str], tuple[Value, bool]] = {}
+    for value in _values(log):
+        owners = owners_of_numbers[value.label]
+        if value.odd is None:
+            owners.add(value.owner)
             # Mixed precision skips a step whose gradient overflows, and goes on.
-            if series in found and is_direct and (not found[series][1] or "grad_norm" in label):
-                del found[series]
-        elif _is_a_result(label, odd, is_direct, series in had_numbers):
-            is_final = series in had_numbers or not is_direct
-            found.setdefault(series, (NotFinite(label, line), is_final))
+            for key, (earlier, is_final) in list(found.items()) if value.is_direct else ():
+                if _are_one_series(earlier, value) and (not is_final or "grad_norm" in value.label):
+                    del found[key]
+        elif len(found) < _MOST_SERIES and _is_a_result(value, bool(owners)):
+            is_final = value.owner in owners or not value.is_direct
+            found.setdefault((value.owner, value.label), (value, is_final))
     return next((each for each, _ in found.values()), None)
+
+
+def sign_of_first(log: str) -> str | None:
+    """A text that it first prints with that value, by which another run can be seen to reach it."""
+    if not (value := first_not_finite(log)) or not (value.text in log and value.text.isprintable()):
+        return None
+    earlier = islice(plain_lines(log), value.line_number)
+    return None if any(value.text in line for _, line in earlier) else value.text
+
+
+def _are_one_series(one: Value, other: Value) -> bool:
+    """One of a series' lines may have a remark before the label."""
+    owners = {one.owner, other.owner}
+    is_a_remark = "" in owners and not _SPLIT.match(max(owners))
+    return one.label == other.label and (len(owners) == 1 or is_a_remark)
 
 
 def stops_for_nan(failure: Failure, log: str) -> bool:
@@ -85,16 +105,18 @@ def stops_for_nan(failure: Failure, log: str) -> bool:
     return line.startswith("Exit code") and first_not_finite(log) is not None
 
 
-def _is_a_result(label: str, odd: str, is_direct: bool, had_numbers: bool) -> bool:
-    if _PLACEHOLDER.search(label) and not (had_numbers and "nan" in odd):
+def _is_a_result(value: Value, had_numbers: bool) -> bool:
+    is_nan = "nan" in str(value.odd)
+    if _PLACEHOLDER.search(value.label) and not (had_numbers and is_nan):
         return False
     # An array's infinity is most often a mask.
-    return "nan" in odd or (is_direct and (had_numbers or bool(_RESULT.search(label))))
+    return is_nan or (value.is_direct and (had_numbers or bool(_RESULT.search(value.label))))
 
 
-def _values(log: str) -> Iterator[_Value]:
+def _values(log: str) -> Iterator[Value]:
     is_source = False
-    for _, line in plain_lines(log):
+    for number, (_, printed) in enumerate(plain_lines(log)):
+        line = _QUOTED.sub(r"\1 \2 ", printed)  # of the same length
         skips, is_source = is_source and line.startswith("  "), bool(_NO_OUTPUT.search(line))
         words, starts, end = ["", ""], [0, 0], 0
         for token in () if skips or is_source else _VALUE.finditer(line):
@@ -109,12 +131,14 @@ def _values(log: str) -> Iterator[_Value]:
                 has_two = bool(_PLACEHOLDER.search(words[0])) or words == ["grad", "norm"]
                 label, start = ("_".join(words), starts[0]) if has_two else (words[1], starts[1])
                 owner = _owner(line[max(0, start - _PERIOD) : start])
-                shown = line[max(0, token.start() - 3 * _PERIOD) : token.end() + _PERIOD].strip()
+                shown = printed[max(0, token.start() - 3 * _PERIOD) : token.end() + _PERIOD].strip()
                 is_direct = "[" not in gap and "," not in gap
-                yield _Value(owner, label, odd and odd.lower(), is_direct, shown)
+                text = printed[max(start, token.end() - _PERIOD) : token.end()]
+                yield Value(owner, label, odd and odd.lower(), is_direct, shown, number, text)
             words = ["", words[1]]
 
 
 def _owner(before_label: str) -> str:
     name = "".join(before_label.lower().rstrip(" :.").split()[-1:])
-    return "" if _NO_OWNER.search(name) else name
+    # The number in `blocks.3.attn` names a layer, and that in `round3` counts.
+    return "" if _NO_OWNER.search(name) else name if "." in name else name.rstrip("0123456789_-")

@@ -16,7 +16,7 @@ from .activity import Activity, handles_signal
 from .endings import STACK_SIGNAL
 from .forking import Forker, Forkers, Launch
 from .notes import Libraries, Notes
-from .output import DEADLINE_MARK, PROCESS_MARK, BoundedLog, mentions_not_finite
+from .output import DEADLINE_MARK, PROCESS_MARK, BoundedLog
 from .printed import Reader
 from .tracing import findings
 from .trial_folder import TrialFolder
@@ -29,7 +29,9 @@ OnLine = Callable[[str], None]
 
 _TICK = 0.1
 _HEARTBEAT = 1.0
-_AFTER_NAN = 3.0  # for a script that then ends by itself
+AWAITED_VARIABLE = "CUDAMATRIX_UNTIL"
+"""A text after which the trial has nothing more to show, and is ended."""
+_AFTER_AWAITED = 3.0  # for a script that then ends by itself
 _SUSPENSION = 2.0  # a gap between two ticks
 _XID_DELAY_MS = 200  # the driver reports a fault a little after the process has died of it
 _LEAST_ROOM = 1 << 20
@@ -91,7 +93,8 @@ class TrialRunner:
             return {"start_error": problem}, Notes(self.folder.notes)
         assert process.stdout
         with process.stdout:
-            output = _Output(process.stdout.fileno(), log)
+            awaited = launch.environment.get(AWAITED_VARIABLE, "").encode()
+            output = _Output(process.stdout.fileno(), log, awaited)
             own_output = os.readlink("/proc/self/fd/%d" % process.stdout.fileno())
             started, hung = self._follow(process, output, started, spec, on_line)
             status, duration = process.poll(), time.monotonic() - started
@@ -164,7 +167,7 @@ class TrialRunner:
                     findings.end_dump(Notes(self.folder.notes))
                 activity.look(now - started, (output.last_heard or 0) - started)
                 next_heartbeat = max(next_heartbeat + _HEARTBEAT, now + _HEARTBEAT / 2)
-            if now >= output.printed_nan_at + _AFTER_NAN and self._knows_origin_of_nan(output):
+            if now >= output.awaited_at + _AFTER_AWAITED:
                 break
             if now >= started + spec["deadline"]:
                 hung = activity.is_hung(spec["deadline"]) if spec["looks_for_hang"] else None
@@ -172,11 +175,6 @@ class TrialRunner:
                     break
             busy_until = time.monotonic()  # a driver that is slow to answer is no suspension
         return started, hung
-
-    def _knows_origin_of_nan(self, output: "_Output") -> bool:
-        """Then a tracer has nothing more to show, and training may go on for hours."""
-        output.printed_nan_at = math.inf
-        return bool(Notes(self.folder.notes).values("has_origin_of_nan"))
 
     def _other_cards(self, launch: Launch, notes: Notes) -> Dict[str, List[str]]:
         """For each value that the trial gave CUDA_VISIBLE_DEVICES, the GPUs that this offers."""
@@ -203,11 +201,12 @@ def _cards_with(variables: Dict[str, Optional[str]]) -> List[str]:
 
 
 class _Output:
-    def __init__(self, descriptor: int, log: BoundedLog) -> None:
+    def __init__(self, descriptor: int, log: BoundedLog, awaited: bytes) -> None:
         self._descriptor, self.log = descriptor, log
+        self._awaited, self._before = awaited, b""
         self.last_heard: Optional[float] = None
         self.has_dumped_stack = False
-        self.printed_nan_at = math.inf
+        self.awaited_at = math.inf
 
     def read(self, timeout: float) -> bool:
         """Take what there is into the log. Returns whether there was anything."""
@@ -218,8 +217,11 @@ class _Output:
         self.has_dumped_stack |= findings.DUMPED_STACK in chunk
         if chunk:
             self.last_heard = time.monotonic()
-            if self.printed_nan_at == math.inf and mentions_not_finite(chunk):
-                self.printed_nan_at = self.last_heard
+            if self._awaited:
+                recent = self._before + chunk  # `print` writes each of its values by itself
+                self._before = recent[-len(self._awaited) :]
+                if self._awaited in recent:
+                    self.awaited_at = min(self.awaited_at, self.last_heard)
         else:
             time.sleep(timeout / 100)  # closed, though the process may still be running
         return bool(chunk)

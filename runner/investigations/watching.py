@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from runner.diagnosis.kernels import kernel_in, launch_frames
+from runner.diagnosis.not_finite import sign_of_first
 from runner.execution.variant import Variant
+from runner.guest.trial import AWAITED_VARIABLE
 from runner.guest.watcher import TRACE_VARIABLE
 from runner.investigations.reproduction import Reproducer
 from runner.model.errors import CudamatrixError
@@ -133,14 +135,15 @@ def watch(method: Method, reproducer: Reproducer, attempt: Attempt, *, once: boo
 
 def watched(method: Method, reproducer: Reproducer) -> Variant:
     baseline, first = reproducer.found.baseline, reproducer.found.failed[0].observation
-    # A fault that ends no run, such as NaN, takes longer to come under a tracer.
-    hangs = first.timed_out and baseline.workload.symptom == "crash"
-    seconds = first.duration if hangs else _START_SECONDS + _SLOWER * first.duration
+    # NaN ends no run, and takes longer to come under a tracer. So that trial ends once it has.
+    sign = sign_of_first(first.log) if baseline.workload.symptom == "nan" else None
+    is_endless = first.timed_out and not sign
+    seconds = first.duration if is_endless else _START_SECONDS + _SLOWER * first.duration
     return replace(
         baseline,
         bundle=method.bundle or baseline.bundle,
         method=method.name,
-        env=method.env,
+        env={**method.env, **({AWAITED_VARIABLE: sign} if sign else {})},
         launcher=method.launcher,
         in_new_process=True,
         timeout=seconds,

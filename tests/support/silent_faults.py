@@ -14,6 +14,8 @@ SILENT = {
     "nan_without_end": ("nan", "aten::sqrt", "forward", "input"),
     "nan_in_half_adam": ("nan", "aten::_foreach_addcdiv_", "forward", "input"),
     "nan_in_place": ("nan", "aten::div_", "forward", "input"),
+    "nan_after_harmless_array": ("nan", "aten::log", "forward", "input"),
+    "nan_in_array": ("nan", "aten::sqrt", "forward", "input"),
     "nan_gradient": ("nan", "aten::div", "backward", "unknown"),
 }
 

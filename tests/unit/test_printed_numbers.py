@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.diagnosis.failures import explain
-from runner.diagnosis.not_finite import first_not_finite, stops_for_nan
+from runner.diagnosis.not_finite import first_not_finite, sign_of_first, stops_for_nan
 from runner.diagnosis.numbers import TOLERANCE, gaps
 from runner.guest.output import BoundedLog
 from runner.guest.printed import MOST_POINTS, Reader
@@ -106,6 +106,9 @@ def test_rounding_is_no_difference(one, other, found):
         "blocks.0.attn grad norm: nan\nblocks.1.attn grad norm: 0.3",
         "epoch 1 train loss nan val loss 0.7",
         "loss nan\nvalidation loss 0.7",
+        "ep1 mse 0.3\nep2 mse inf",
+        "step 1 mse 0.3\nAverage mse inf",
+        "{'loss': '1.2', 'epoch': '1'}\n{'loss': 'nan', 'epoch': '2'}",
         "generator: loss=nan\ncritic: loss=0.7",
         "{'loss': nan, 'lr': 0.001}",
         '{"loss": NaN}',
@@ -135,6 +138,13 @@ def test_nan_as_a_result_is_found(log):
         "mask tensor([[0., -inf], [0., 0.]])",
         "loss nan\nloss 0.7\nloss 0.6",
         "initial loss nan\nstep 1 loss 0.7",
+        "step 2 loss 2.0 overflow grad_norm inf\nstep 3 loss 1.9 grad_norm 1.0",
+        "skipped: True grad_norm: inf\nskipped: False grad_norm: 1.0",
+        "Sanity check: val_loss=nan\nEpoch 1: val_loss=0.4",
+        "round_0 loss nan\nround_1 loss 0.3",
+        "took 3 s grad_norm inf\ntook 300 ms grad_norm 1.0",
+        "{'loss': '1.2', 'grad_norm': 'inf'}\n{'loss': '1.1', 'grad_norm': '0.9'}",
+        "{'nan_policy': 'nan', 'p': 'inf'}",
         "train loss 0.9 val loss nan\ntrain loss 0.8 val loss 0.7",
         "step1 grad norm inf\nstep2 grad norm 1.2",
         "[1/9] grad norm inf\n[2/9] grad norm 1.2",
@@ -149,6 +159,20 @@ def test_nan_as_a_result_is_found(log):
 )
 def test_nan_as_a_word_or_a_placeholder_is_not(log):
     assert not first_not_finite(log)
+
+
+@pytest.mark.parametrize(
+    ("log", "sign"),
+    [
+        ("step 0 best=inf\nepoch loss nan", "loss nan"),
+        ("{'loss': '0.5'}\n{'loss': 'nan'}", "loss': 'nan"),
+        ("loss nan\nloss 0.5\nloss nan", None),
+        ("loss \x1b[31mnan", None),
+        ("loss 0.5", None),
+    ],
+)
+def test_sign_of_nan_is_printed_no_sooner_than_the_nan(log, sign):
+    assert sign_of_first(log) == sign
 
 
 def test_nan_in_the_part_of_a_log_that_is_dropped_is_seen():

@@ -6,7 +6,7 @@ import os
 import signal
 import time
 from pathlib import Path
-from typing import Any, Dict, Iterator, Optional, Tuple
+from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from ..notes import Notes
 from .recorder import RUNNING, SAVED
@@ -21,7 +21,10 @@ def gather(notes: Notes, saved_inputs: Path) -> Optional[Json]:
     """None if no tracer ran. The inputs of the call that failed are moved to `saved_inputs`."""
     if not notes.values("tracer"):
         return None
-    failed, running = notes.by_process("failed_call"), list(_running(notes))
+    failed, running = (
+        notes.by_process("failed_call") or _only_candidate(notes),
+        list(_running(notes)),
+    )
     inspected = [each for each in [*failed, *running] if each[1].get("is_inspected")]
     for pid, record in inspected[:1]:
         with contextlib.suppress(OSError):
@@ -40,6 +43,13 @@ def gather(notes: Notes, saved_inputs: Path) -> Optional[Json]:
         "values": max(notes.values("values"), key=len, default=[]),
         "memory": max(accounts, key=lambda lines: sum(n["bytes"] for n in lines), default=[]),
     }
+
+
+def _only_candidate(notes: Notes) -> List[Tuple[int, Json]]:
+    """For the origin of NaN. Of several arrays, it is not known which one was printed."""
+    read = notes.by_process("read_nan")
+    places = {repr((record.get("forward") or record)["frames"][-1:]) for _, record in read}
+    return read[: len(places) == 1] if read else notes.by_process("skipped_nan")[-1:]
 
 
 def end_dump(notes: Notes) -> None:

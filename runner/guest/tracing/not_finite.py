@@ -8,7 +8,7 @@ import collections
 import contextlib
 import functools
 import math
-from typing import Any, Callable, Dict, Iterable, List, Optional
+from typing import Any, Callable, Dict, Iterable, List, Optional, Set
 
 from .. import endings
 from .calls import Call, flattened, storage_of
@@ -23,7 +23,6 @@ _OVERWRITES = ("copy_", "fill_", "zero_", "normal_", "uniform_")
 _READS = ("aten::_local_scalar_dense", "aten::item")
 _READS_WITHOUT_OPERATOR = ("__repr__", "tolist", "numpy")
 _SCALERS_CHECK = "_amp_foreach_non_finite_check_and_unscale_"
-_MOST_SKIPS = 32  # each halves the scale, so by then the scale is not to blame
 
 
 class Origins:
@@ -35,12 +34,14 @@ class Origins:
         self._last: Optional[Json] = None
         self._is_noted = False
         self._references: Dict[str, int] = collections.Counter()
-        self._skips = 0
+        self._candidates: Set[str] = set()
         endings.last_steps.append(self._note_last)
         for name in _READS_WITHOUT_OPERATOR:
-            setattr(torch.Tensor, name, self._watched(getattr(torch.Tensor, name)))
+            setattr(
+                torch.Tensor, name, self._watched(getattr(torch.Tensor, name), name == "__repr__")
+            )
 
-    def _watched(self, read: Callable[..., Any]) -> Callable[..., Any]:
+    def _watched(self, read: Callable[..., Any], is_shown: bool) -> Callable[..., Any]:
         @functools.wraps(read)
         def read_and_note(tensor: Any, *args: Any, **kwargs: Any) -> Any:
             if self._origins and not self._is_noted:
@@ -48,7 +49,7 @@ class Origins:
                     origin = self._origins[storage_of(tensor).data_ptr()]
                     # Missing values in the data are read too, and do no harm.
                     if origin["error"] != GIVEN and self._is_still_not_finite(tensor):
-                        self._note_read(origin)
+                        self._note_read(origin, is_shown)
             return read(tensor, *args, **kwargs)
 
         return read_and_note
@@ -81,8 +82,7 @@ class Origins:
         if self._is_noted or any(word in call.operator for word in _UNINITIALISED):
             return
         if call.operator in _READS and given:
-            self._note_read(self._origin(call, given, given[0]["state"]))
-        self._skips += call.name == _SCALERS_CHECK and bool(given)
+            self._note_read(self._origin(call, given, given[0]["state"]), is_shown=True)
         if all(each is None for each in outputs):
             outputs = _written(operator, call)
         for tensor in outputs:
@@ -91,7 +91,7 @@ class Origins:
                 origin = self._origin(call, given, state)
                 if origin.get("error") in (NAN, INFINITY) and "reference" not in origin:
                     origin["reference"] = kept and self._ask_reference(operator, kept, outputs)
-                if call.name == _SCALERS_CHECK and self._skips <= _MOST_SKIPS:
+                if call.name == _SCALERS_CHECK:
                     origin["is_skipped"] = origin.get("is_backward")
                 if len(self._origins) > _MOST_STORAGES:
                     self._origins.clear()
@@ -117,20 +117,27 @@ class Origins:
             return None
         return reference_for_nan(self._torch, operator, call, outputs)
 
-    def _note_read(self, origin: Json) -> None:
-        """Mixed precision skips a step whose gradient overflows, and may log its norm."""
-        if not origin.get("is_skipped"):
-            self._note(origin)
+    def _note_read(self, origin: Json, is_shown: bool) -> None:
+        """An array may go to `nanmean`, and mixed precision skips a step that overflows.
 
-    def _note(self, origin: Json) -> None:
-        if "call" in origin and not self._is_noted:
+        So those are only candidates, which count if nothing else is read.
+        """
+        if "call" not in origin or self._is_noted:
+            return
+        record = {k: v for k, v in origin.items() if k not in ("state", "is_skipped")}
+        is_skipped = bool(origin.get("is_skipped"))
+        place = repr([is_skipped, (record.get("forward") or record)["frames"][-1:]])
+        if is_shown and not is_skipped:
             self._is_noted = True
-            record = {k: v for k, v in origin.items() if k not in ("state", "is_skipped")}
-            endings.note(failed_call=record, has_origin_of_nan=True)
+            endings.note(failed_call=record)
+        elif place not in self._candidates:
+            self._candidates.add(place)
+            endings.note(**{"skipped_nan" if is_skipped else "read_nan": record})
 
     def _note_last(self) -> None:
-        """Native code may have read it, and a gradient may overflow to the very end."""
-        self._note(self._last or {})
+        """Native code may have read it."""
+        if self._last and not self._candidates:
+            self._note_read(self._last, is_shown=True)
 
 
 def _written(operator: Any, call: Call) -> List[Any]:
