@@ -1,5 +1,6 @@
 """Comparisons of numbers, time and memory, against a fake scheduler."""
 
+import itertools
 import random
 import statistics
 
@@ -94,6 +95,24 @@ def test_bursts_of_load_are_not_taken_for_a_change():
         )
 
     assert not {verdict(seed)["verdict"] for seed in range(8)} & {"regression", "fix"}
+
+
+@pytest.mark.parametrize("busy_trials", [10, 30, 50])
+@pytest.mark.parametrize("seed", range(5))
+def test_load_that_ends_during_the_search_does_not_hide_the_largest_step(busy_trials, seed):
+    chance, trials = random.Random(seed), itertools.count()
+
+    def behave(n, _):
+        if next(trials) < busy_trials:
+            seconds = chance.uniform(0.4, 0.85)
+            return took(seconds, waited=seconds / 2)
+        return took([0.17, 0.13, 0.13, 0.13, 0.13, 0.13, 0.05, 0.05][n] * chance.gauss(1, 0.04))
+
+    found = measured(behave, "slow")
+    if next(trials) <= busy_trials:  # it has ended before the load did
+        assert (found["verdict"], found["comparisons"][0]["caveat"]) == ("inconclusive", "busy")
+    else:
+        assert steps(found)[0] == ("1.6.0", "1.7.0", "fix")
 
 
 def test_release_that_crashes_is_left_out():

@@ -18,6 +18,8 @@ class Compared:
     second: Variant
     answer: Answer | None = None
     values: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))
+    waits: list[float] = field(default_factory=list)
+    """For each pair of values: the share of their time that its trials waited for a core."""
     unit: str = ""
     change: Estimate | None = None
     """Of the logarithm of the ratio, for a time, a peak or a metric. Tiny values are raised."""

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from itertools import compress
 
 from runner.diagnosis.failures import failure_of
 from runner.execution.variant import Variant
@@ -21,6 +22,7 @@ _FLOORS = {"slow": 0.02, "memory": 50.0, "gpu-memory": 10.0, "metric": 1e-12}
 _METRIC_MOVES, _PAIRS_FOR_A_METRIC = 0.01, 10
 _RISK_TO_GO_ON = 0.3
 _BUSY = 0.25  # the share of its time that a trial waits for a core
+_QUIET_PAIRS = 3  # in a row
 _STRICTER_WHEN_BUSY = 50  # waits come in bursts, which the test's normal noise does not allow for
 _SUMMARIES = {"slow": "slower", "memory": "more memory", "gpu-memory": "more GPU memory"}
 _LACKS = {
@@ -43,21 +45,32 @@ def _log(value: float, workload: Workload) -> float:
     return math.log(max(value, floor))
 
 
+def _forget_past_load(found: Compared) -> None:
+    """Once the machine is quiet, times from under load would only blur the levels of the sides."""
+    last = found.waits[-_QUIET_PAIRS:]
+    if len(last) == _QUIET_PAIRS and max(last) <= _BUSY:
+        quiet = [wait <= _BUSY for wait in found.waits]
+        for each in (*found.values, found.waits):
+            each[:] = compress(each, quiet)
+
+
 class Quantities:
     """Trials of the two sides take turns, so that a machine which slows down slows both."""
 
     def __init__(self, samples: Samples, risk: float) -> None:
         self._samples, self._risk = samples, risk
-        self._waits: list[float] = []
 
     def _value(self, variant: Variant, seed: int) -> float:
         seen, workload = self._samples.get(variant, seed).observation, variant.workload
         if (value := value_of(seen, workload)) is None:
             usual = "Its Python did not run to its end, so there is nothing to measure."
             raise NoValue(variant, _LACKS.get(workload.symptom, usual))
-        if seen.usage and workload.symptom == "slow":
-            self._waits.append(seen.usage.waited / max(seen.usage.seconds, _FLOORS["slow"]))
         return value
+
+    def _wait(self, variant: Variant, seed: int) -> float:
+        usage = self._samples.get(variant, seed).observation.usage
+        is_timed = usage and variant.workload.symptom == "slow"
+        return usage.waited / max(usage.seconds, _FLOORS["slow"]) if usage and is_timed else 0.0
 
     def _logs(self, found: Compared) -> list[list[float]]:
         return [[_log(value, found.first.workload) for value in side] for side in found.values]
@@ -79,6 +92,8 @@ class Quantities:
         values = {side: self._value(sides[side], seed) for side in order}
         for side, value in values.items():
             found.values[side].append(value)
+        found.waits.append(max(self._wait(side, seed) for side in sides))
+        _forget_past_load(found)
         found.unit = _UNITS.get(found.second.workload.symptom, "")
         found.change = estimate(self._differences(found), self._risk)
         pairs = list(zip(*found.values, strict=True))
@@ -86,8 +101,7 @@ class Quantities:
         found.ratio = (
             estimate([math.log(b / a) for a, b in pairs], self._risk) if is_positive else None
         )
-        waits = self._waits[-2 * len(found.values[0]) :]
-        found.caveat = "busy" if waits and statistics.median(waits) > _BUSY else None
+        found.caveat = "busy" if statistics.median(found.waits) > _BUSY else None
         found.answer = self._decide(found, least, self._risk)
 
     def _differences(self, found: Compared) -> list[float]:
@@ -100,6 +114,8 @@ class Quantities:
         smallest = workload.min_change or (_METRIC_MOVES if workload.metric else MIN_CHANGE)
         least, most = max(least, math.log1p(smallest)), max(2 * least, math.log1p(2 * usual))
         answer = decide(differences, least, most, risk)
+        if answer == "same" and found.caveat == "busy":
+            return "unknown"  # threads that wait for each other's turn can hide any difference
         if answer == "different" and found.caveat == "busy":
             answer = decide(differences, least, most, risk / _STRICTER_WHEN_BUSY)
         if workload.metric and len(differences) >= _PAIRS_FOR_A_METRIC and answer != "different":
@@ -119,7 +135,8 @@ class Quantities:
         least = math.log1p(whole.second.workload.min_change or MIN_CHANGE)
         sides = self._differences(step), self._differences(whole)
         error = math.sqrt(sum(statistics.variance(each) / len(each) for each in sides))
-        return abs(whole.change.mean - step.change.mean) < least + error
+        # Much noise is no reason to think that nothing is left.
+        return abs(whole.change.mean - step.change.mean) < least + min(error, least)
 
     def failure_in(self, found: Compared, seen: Observation, seed: int) -> Failure | None:
         workload = found.second.workload
