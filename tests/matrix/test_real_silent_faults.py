@@ -137,7 +137,9 @@ def test_memory_is_laid_to_the_line_that_keeps_it(project, script, line):
         ("wrong_compiled", "run(torch.compile(atan), x)"),
     ],
 )
-def test_wrong_operator_is_shrunk_to_a_script_that_checks_it(project, tmp_path, name, call):
+def test_wrong_operator_is_shrunk_to_a_script_that_checks_it(
+    project, tmp_path, monkeypatch, name, call
+):
     """The faulty kernel is installed as a plug-in, so that the small script has it too."""
     (built,) = project.json("build", *NEWEST)["stacks"]
     venv = [built["location"], "-m", "venv", "--system-site-packages", "--without-pip"]
@@ -158,10 +160,11 @@ def test_wrong_operator_is_shrunk_to_a_script_that_checks_it(project, tmp_path, 
         "--output",
         "small.py",
         "--max-time",
-        "4m" if name == "wrong_compiled" else "90s",
+        "3m" if name == "wrong_compiled" else "90s",
     )
     found = project.json("shrink", "--env", tmp_path / "env", *flags, "--script", "a.py")
     assert call in found["script"]
+    monkeypatch.setenv("TORCHINDUCTOR_FORCE_DISABLE_CACHES", "1")  # or both would run the same code
     assert "are not close" in error_by_itself(
         tmp_path / "env/bin/python", project.folder / "small.py"
     )
