@@ -5,19 +5,18 @@ Without it, each trial would compile torch anew, which takes longer than many a 
 
 import os
 import sys
-from pathlib import Path
 from typing import Iterable, Mapping
 
 VARIABLE, OFF = "CUDAMATRIX_BYTECODE", "off"
 """It holds the folder."""
 
 
-def is_lacking(packages: Iterable[Path], environment: Mapping[str, str]) -> bool:
+def is_lacking(packages: Iterable[str], environment: Mapping[str, str]) -> bool:
     is_off = bool(environment.get("PYTHONDONTWRITEBYTECODE"))
     return any(
-        is_off or not os.access(str(each), os.W_OK)
+        is_off or not os.access(each, os.W_OK)
         for each in packages
-        if (each / "__init__.py").exists() and not (each / "__pycache__").exists()
+        if os.path.exists(each + "/__init__.py") and not os.path.exists(each + "/__pycache__")
     )
 
 

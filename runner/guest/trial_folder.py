@@ -40,7 +40,9 @@ class TrialFolder:
         self.workspace, self.ptx_cache = Workspace(home), PtxCache(home)
         self.saved_inputs, self.overlays = SavedInputs(home), Overlays(home)
         self.notes, self.output = self.path / "notes", self.path / "output"
-        self._frameworks = [Path(site, name) for site in site_folders() for name in FRAMEWORKS]
+        self._frameworks = [
+            os.path.join(site, name) for site in site_folders() for name in FRAMEWORKS
+        ]
         self._before_any_trial = set(_in_containers_scratch())
         (home / "code/sitecustomize.py").write_text(_SITECUSTOMIZE % __package__)
 
