@@ -59,7 +59,11 @@ def first_wrong(found: Reproduction) -> SilentFault | None:
     """What the trial that checked the operators has shown by itself."""
     findings = found.failed[0].observation.findings
     wrong = findings.wrong if findings else None
-    return SilentFault(Location.of_call(_BY_CHECKS, wrong), Blame("unconfirmed")) if wrong else None
+    return _unconfirmed(wrong) if wrong else None
+
+
+def _unconfirmed(wrong: TracedCall) -> SilentFault:
+    return SilentFault(Location.of_call(_BY_CHECKS, wrong), Blame("unconfirmed"))
 
 
 def first_look(reproducer: Reproducer) -> Location | None:
@@ -99,7 +103,7 @@ class _Watcher:
         traced = again.findings.wrong if again and again.findings else None
         is_compiled = first.stage is not None
         if not (traced and (traced.stage is not None if is_compiled else _is_at(traced, first))):
-            return SilentFault(Location.of_call(_BY_CHECKS, first), Blame("unconfirmed"))
+            return _unconfirmed(first)
         blame = Blame("only-compiled" if is_compiled else "disagrees")
         return SilentFault(Location.of_call(_BY_CHECKS, traced), blame, [], self._saved(traced))
 

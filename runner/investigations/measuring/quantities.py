@@ -60,17 +60,15 @@ class Quantities:
     def __init__(self, samples: Samples, risk: float) -> None:
         self._samples, self._risk = samples, risk
 
-    def _value(self, variant: Variant, seed: int) -> float:
+    def _measure(self, variant: Variant, seed: int) -> tuple[float, float]:
+        """Its value, and the share of its time that it waited for a core."""
         seen, workload = self._samples.get(variant, seed).observation, variant.workload
         if (value := value_of(seen, workload)) is None:
             usual = "Its Python did not run to its end, so there is nothing to measure."
             raise NoValue(variant, _LACKS.get(workload.symptom, usual))
-        return value
-
-    def _wait(self, variant: Variant, seed: int) -> float:
-        usage = self._samples.get(variant, seed).observation.usage
-        is_timed = usage and variant.workload.symptom == "slow"
-        return usage.waited / max(usage.seconds, _FLOORS["slow"]) if usage and is_timed else 0.0
+        if seen.usage and workload.symptom == "slow":
+            return value, seen.usage.waited / max(seen.usage.seconds, _FLOORS["slow"])
+        return value, 0.0
 
     def _logs(self, found: Compared) -> list[list[float]]:
         return [[_log(value, found.first.workload) for value in side] for side in found.values]
@@ -89,10 +87,10 @@ class Quantities:
     def _add_pair(self, found: Compared, least: float) -> None:
         seed, sides = self._samples.new_seed(), [found.first, found.second]
         order = (0, 1) if len(found.values[0]) % 2 else (1, 0)
-        values = {side: self._value(sides[side], seed) for side in order}
-        for side, value in values.items():
+        measured = {side: self._measure(sides[side], seed) for side in order}
+        for side, (value, _) in measured.items():
             found.values[side].append(value)
-        found.waits.append(max(self._wait(side, seed) for side in sides))
+        found.waits.append(max(wait for _, wait in measured.values()))
         _forget_past_load(found)
         found.unit = _UNITS.get(found.second.workload.symptom, "")
         found.change = estimate(self._differences(found), self._risk)
@@ -124,7 +122,8 @@ class Quantities:
 
     def is_like_second(self, variant: Variant, found: Compared) -> bool:
         def draw() -> float:
-            return _log(self._value(variant, self._samples.new_seed()), variant.workload)
+            value, _ = self._measure(variant, self._samples.new_seed())
+            return _log(value, variant.workload)
 
         first, second = self._logs(found)
         return is_nearer_second(draw, first, second)
